@@ -1,0 +1,55 @@
+"""Messages and progress, both on stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from typing import Any
+
+_DELAY_SECONDS = 0.5  # quick work shows no bar
+
+
+def say(message: str) -> None:
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):  # a closed stderr must not fail the import
+            print(message, file=sys.stderr, flush=True)
+
+
+class ProgressBar:
+    """Appears only on a terminal, once the work has taken a while."""
+
+    def __init__(self, label: str, unit: str, enabled: bool) -> None:
+        self._settings = {"desc": label, "unit": unit, "unit_scale": unit == "B"}
+        self._enabled = enabled and sys.stderr is not None and sys.stderr.isatty()
+        self._start: float | None = None
+        self._bar: Any = None
+
+    def __enter__(self) -> ProgressBar:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def disable_if_stdout_is_terminal(self) -> None:
+        self._enabled = self._enabled and not (sys.stdout is not None and sys.stdout.isatty())
+
+    def update(self, done: int, total: int) -> None:
+        if not self._enabled:
+            return
+        if self._start is None:
+            self._start = time.monotonic()
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+        elif done < total and time.monotonic() - self._start > _DELAY_SECONDS:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=total, initial=done, leave=False, **self._settings)
+        if done >= total:
+            self.close()
+
+    def close(self) -> None:
+        """Clear the bar's line. A later update draws it again."""
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

@@ -1,0 +1,1 @@
+"""What every stage shares: errors, options, types, tensors and graph helpers."""

@@ -1,0 +1,16 @@
+"""Every threshold and limit. docs/inputs.md gives the ones that users can meet."""
+
+# A tensor of at most this size is "small": it is read into the graph.
+SMALL_TENSOR_BYTES = 4 << 10
+# Integer vectors are shapes, axes and split sizes, whose values inference must see.
+SMALL_INDEX_VECTOR_BYTES = 64 << 10
+# Weights move through memory in pieces of this size, which fit the CPU's cache.
+CHUNK_BYTES = 256 << 10
+
+# Protobuf parses 100 levels of messages, and each subgraph takes three.
+MAX_SUBGRAPH_DEPTH = 30
+MAX_CALL_DEPTH = 100
+MAX_INLINED_NODES = 2_000_000
+MAX_INLINED_BYTES = 512 << 20
+MAX_DENSIFIED_BYTES = 4 << 30
+MAX_FOLDED_ELEMENTS = 4096

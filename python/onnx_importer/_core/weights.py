@@ -1,0 +1,168 @@
+"""Large tensors as places in files.
+
+In the graph a large tensor is a stub whose external location is "#N", which onnx's checker
+and inference accept without looking for a file. N is its index in the WeightStore.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from onnx_importer._core import limits
+from onnx_importer._core.dtypes import DTYPES
+from onnx_importer._core.errors import OnnxImportError, os_errors, quote
+from onnx_importer._core.options import StrPath
+
+Bytes = bytes | bytearray | memoryview
+TEMP_DIR_REMEDY = "Choose another directory with --temp-dir."
+
+
+class DataFile:
+    """A file that holds weights. It is open only while in use, so there can be any number."""
+
+    def __init__(self, path: str, status: os.stat_result, spelled: str | None = None) -> None:
+        self.path = path
+        self.spelled = spelled or path  # with its links unresolved, as a build system knows it
+        self.size = status.st_size
+        self.identity = (status.st_dev, status.st_ino)
+        self._modified = status.st_mtime_ns
+
+    @contextmanager
+    def open(self) -> Iterator[int]:
+        with os_errors(f"read {quote(self.path)}"):
+            # Without O_NONBLOCK, a pipe put in the file's place would hang us.
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            now = os.fstat(descriptor)
+            if (now.st_ino, now.st_size, now.st_mtime_ns) != (
+                self.identity[1],
+                self.size,
+                self._modified,
+            ):
+                raise self.changed()
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def changed(self) -> OnnxImportError:
+        return OnnxImportError(
+            f"{quote(self.path)} changed during the import\n"
+            "Import again when nothing is writing to it."
+        )
+
+
+class Spool(DataFile):
+    """A nameless temporary file, for weights that exist in no file in ONNX's raw layout."""
+
+    def __init__(self, directory: StrPath | None) -> None:
+        with os_errors("create a temporary file", TEMP_DIR_REMEDY):
+            if directory is not None:
+                os.makedirs(directory, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        super().__init__("a temporary file", os.fstat(self._file.fileno()))
+
+    @contextmanager
+    def open(self) -> Iterator[int]:
+        yield self._file.fileno()
+
+    def append(self, chunks: Iterable[Bytes]) -> Span:
+        start = self.size = self.size + -self.size % 64
+        for chunk in chunks:
+            view = memoryview(chunk)
+            while view:
+                with os_errors("write a temporary file", TEMP_DIR_REMEDY):
+                    written = os.pwrite(self._file.fileno(), view, self.size)
+                self.size += written
+                view = view[written:]
+        return Span(self, start, self.size - start)
+
+
+class Span(NamedTuple):
+    """A range of bytes in a file."""
+
+    file: DataFile
+    offset: int
+    size: int
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file.open() as descriptor:
+            position, end = self.offset, self.offset + self.size
+            while position < end:
+                wanted = min(limits.CHUNK_BYTES, end - position)
+                with os_errors(f"read {quote(self.file.path)}"):
+                    chunk = os.pread(descriptor, wanted, position)
+                if len(chunk) != wanted:
+                    raise self.file.changed()
+                position += wanted
+                yield chunk
+
+    def read(self) -> bytes:
+        return b"".join(self.chunks())
+
+
+def element_count(tensor: TensorProto) -> int:
+    return math.prod(tensor.dims)
+
+
+def byte_count(tensor: TensorProto) -> int:
+    """Return the size that the dims and type call for, in ONNX's packed layout."""
+    return DTYPES[tensor.data_type].byte_count(element_count(tensor))
+
+
+def is_small(tensor: TensorProto) -> bool:
+    if tensor.data_type in (TensorProto.INT64, TensorProto.INT32) and len(tensor.dims) == 1:
+        return byte_count(tensor) <= limits.SMALL_INDEX_VECTOR_BYTES
+    return byte_count(tensor) <= limits.SMALL_TENSOR_BYTES
+
+
+def is_stub(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+class WeightStore:
+    """Knows where the bytes of each stub are."""
+
+    def __init__(self, temp_dir: StrPath | None) -> None:
+        self._temp_dir = temp_dir
+        self._spans: list[Span | None] = []
+        self._spool: Spool | None = None
+
+    def spool(self, chunks: Iterable[Bytes]) -> Span:
+        """Move bytes out of memory."""
+        if self._spool is None:
+            self._spool = Spool(self._temp_dir)
+        return self._spool.append(chunks)
+
+    def place(self, tensor: TensorProto, data: bytes | Span | None) -> None:
+        """Give a tensor without data its bytes. None leaves a large one without any."""
+        if data is not None and is_small(tensor):
+            tensor.raw_data = data if isinstance(data, bytes) else data.read()
+            return
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=f"#{len(self._spans)}")
+        self._spans.append(self.spool([data]) if isinstance(data, bytes) else data)
+
+    def data(self, tensor: TensorProto) -> bytes | Span:
+        """Return the bytes of a small tensor, or the place of a large one."""
+        if not is_stub(tensor):
+            return tensor.raw_data
+        span = self._spans[int(tensor.external_data[0].value[1:])]
+        assert span is not None, "an elided weight has no data"
+        return span
+
+
+def chunks_of(data: bytes | Span) -> Iterable[bytes]:
+    return [data] if isinstance(data, bytes) else data.chunks()
+
+
+def size_of(data: bytes | Span) -> int:
+    return len(data) if isinstance(data, bytes) else data.size

@@ -1,0 +1,6 @@
+"""Emit: build and verify the module with the MLIR bindings."""
+
+from onnx_importer._emit.module import Emitted, emit_skeleton, emit_with_weights
+from onnx_importer._emit.placement import Placement, plan_placement
+
+__all__ = ["Emitted", "Placement", "emit_skeleton", "emit_with_weights", "plan_placement"]

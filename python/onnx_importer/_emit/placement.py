@@ -1,0 +1,103 @@
+"""Decides which weights stay in the module and which become parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnx import TensorProto
+
+from onnx_importer._core import types
+from onnx_importer._core.constants import literal_tensors
+from onnx_importer._core.diagnostics import Report
+from onnx_importer._core.errors import OnnxImportError, counted, listing, printable, quote
+from onnx_importer._core.model import Model
+from onnx_importer._core.operands import value_operands
+from onnx_importer._core.options import ImportOptions
+from onnx_importer._core.weights import element_count, is_stub
+
+_WIDE_FLOATS = (TensorProto.DOUBLE, TensorProto.COMPLEX128)
+_PASS_THROUGH = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A parameter's key is the name of its value."""
+
+    uses_parameters: bool = False
+    scope: str = ""
+    parameters: dict[str, TensorProto] = field(default_factory=dict)
+    parameter_inputs: frozenset[str] = frozenset()  # inputs whose data the user will supply
+    elides: bool = False
+
+
+def plan_placement(model: Model, options: ImportOptions, report: Report) -> Placement:
+    if options.elide_weights:
+        if options.externalize_params:
+            raise OnnxImportError("--elide-weights and --externalize-params exclude each other")
+        report.warning(
+            "the large weights are elided: the module compiles, but computes with zeros"
+        )
+        return Placement(elides=True)
+    if not options.externalize_params:
+        return Placement()
+    literals = literal_tensors(model)
+    read_by_lowerings = _read_by_lowerings(model, literals)
+    parameters = {
+        name: tensor
+        for name, tensor in literals.items()
+        if element_count(tensor) >= max(options.num_elements_threshold, 1)
+        and tensor.data_type != TensorProto.STRING
+        and name not in read_by_lowerings
+    }
+    wide = [name for name, tensor in parameters.items() if tensor.data_type in _WIDE_FLOATS]
+    if wide:
+        report.warning(
+            f"{counted(len(wide), 'f64 weight')} kept inline ({listing(list(map(quote, wide)))}): "
+            "IREE demotes f64 to f32 by default, and would silently misread such a parameter"
+        )
+    for name in wide:
+        del parameters[name]
+    inputs = _parameter_inputs(model, options.externalize_inputs_threshold, report)
+    return Placement(True, options.params_scope, parameters, inputs)
+
+
+def _read_by_lowerings(model: Model, literals: dict[str, TensorProto]) -> set[str]:
+    """Return the constants that a lowering needs the value of, directly or nearly so."""
+    nodes = [node for group in model.census.nodes.values() for node in group]
+    found = {name for node in nodes for name in value_operands(node)}
+    sources = {node.output[0]: node.input for node in nodes if node.op_type in _PASS_THROUGH}
+    pending = list(found)
+    while pending:
+        for name in sources.pop(pending.pop(), ()):
+            if name not in literals or not is_stub(literals[name]):
+                found.add(name)
+                pending.append(name)
+    for node in nodes:
+        # Scales, zero points, bounds and exponents become scalars of the lowered operator.
+        if node.op_type.startswith(("Q", "Dequantize", "Clip", "Pow")) or "Integer" in node.op_type:
+            found.update(n for n in node.input if n in literals and element_count(literals[n]) == 1)
+    return found
+
+
+def _parameter_inputs(model: Model, first: int | None, report: Report) -> frozenset[str]:
+    if first is None:
+        return frozenset()
+    names = [value.name for value in model.graph.input]
+    if not 0 <= first < len(names):
+        raise OnnxImportError(
+            f"--externalize-inputs-threshold is {first}, but the model has "
+            f"{counted(len(names), 'input')}\nGive the index of an input, counting from 0."
+        )
+    for name in names[first:]:
+        known = model.type_of(name)
+        if types.static_shape(known) is None:
+            raise OnnxImportError(
+                f"input {quote(name)} is {printable(types.describe(model.signature[name]))}, "
+                "but a parameter needs a fixed shape\nSet it with --input-shape."
+            )
+        if types.innermost(known).dtype in _WIDE_FLOATS:
+            report.warning(
+                f"parameter {quote(name)} is f64, which IREE misreads unless it compiles "
+                "with --iree-input-demote-f64-to-f32=false"
+            )
+    return frozenset(names[first:])

@@ -1,0 +1,123 @@
+"""The result types of one node without subgraphs, from onnx's schema for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs
+from onnx.shape_inference import InferenceError, infer_node_outputs, infer_shapes
+
+from onnx_importer._core import types
+from onnx_importer._core.arrays import from_array
+from onnx_importer._core.graphs import attribute_value
+from onnx_importer._core.model import Model
+from onnx_importer._core.operands import value_operands
+from onnx_importer._core.schemas import find_schema
+from onnx_importer._core.types import UNKNOWN, TensorType, ValueType, Wrapper
+from onnx_importer._infer import sizes
+from onnx_importer._infer.values import Values
+
+_SHAPE_OPERAND = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
+
+
+class MisfitError(Exception):
+    """The node's operands or attributes do not fit together."""
+
+
+class NodeTypes:
+    """Asks onnx once for each distinct node, since real graphs repeat themselves."""
+
+    def __init__(self, model: Model, values: Values) -> None:
+        self._model = model
+        self._opsets = model.opsets
+        self._values = values
+        self._answers: dict[Any, list[ValueType]] = {}
+
+    def infer(self, node: NodeProto) -> list[ValueType]:
+        """Return a type for each result, or fewer if little is known."""
+        schema = find_schema(node.domain, node.op_type, self._opsets.get(node.domain, 0))
+        if schema is None:
+            return []
+        inputs = node.input[:]
+        operands = {name: self._model.type_of(name) for name in inputs if name}
+        if node.op_type == "SequenceEmpty":
+            dtype = attribute_value(node, "dtype", TensorProto.FLOAT)
+            return [Wrapper("sequence", TensorType(dtype, None), empty=True)]
+        if node.op_type in ("SequenceInsert", "Identity") and inputs[:1] != [""] and inputs:
+            # onnx cannot tell an empty sequence from one of unknown shapes.
+            first = operands[inputs[0]]
+            if isinstance(first, Wrapper) and first.empty:
+                return [Wrapper("sequence", operands[inputs[1]]) if any(inputs[1:2]) else first]
+        if any(t == UNKNOWN for t in operands.values()):
+            return self._despite_unknown_operands(node)
+        results = self._ask_onnx(schema, node, operands)
+        return self._with_partial_shape(node, results)
+
+    def _despite_unknown_operands(self, node: NodeProto) -> list[ValueType]:
+        if node.op_type == "Cast" and not node.domain:
+            return [TensorType(attribute_value(node, "to", 0), None)]
+        return []
+
+    def _ask_onnx(
+        self, schema: defs.OpSchema, node: NodeProto, operands: dict[str, ValueType]
+    ) -> list[ValueType]:
+        known = {name: self._values.exact(name) for name in value_operands(node)}
+        data = {name: value for name, value in known.items() if value is not None}
+        key = (
+            node.domain,
+            node.op_type,
+            tuple(attribute.SerializeToString() for attribute in node.attribute[:]),
+            tuple((operands.get(n), data[n].tobytes() if n in data else None) for n in node.input),
+            tuple(map(bool, node.output[:])),
+        )
+        if key not in self._answers:
+            protos = {name: types.to_proto(operand) for name, operand in operands.items()}
+            tensors = {name: from_array(value) for name, value in data.items()}
+            try:
+                found = self._call_onnx(schema, node, protos, tensors)
+            except (InferenceError, onnx.checker.ValidationError, ValueError, IndexError) as error:
+                if all(map(types.is_ranked, operands.values())):
+                    raise MisfitError(str(error)) from error
+                found = {}
+            self._answers[key] = [
+                types.from_proto(found[name], _AnyButGenerated()) if name in found else UNKNOWN
+                for name in node.output
+            ]
+        return self._answers[key]
+
+    def _call_onnx(
+        self,
+        schema: defs.OpSchema,
+        node: NodeProto,
+        operands: dict[str, TypeProto],
+        data: dict[str, TensorProto],
+    ) -> dict[str, TypeProto]:
+        opsets = self._model.proto.opset_import[:]
+        if schema.has_type_and_shape_inference_function:
+            return infer_node_outputs(schema, node, operands, data, opset_imports=opsets)
+        # onnx infers the others through their function bodies, but only inside a model.
+        inputs = [ValueInfoProto(name=name, type=proto) for name, proto in operands.items()]
+        graph = GraphProto(name="node", node=[node], input=inputs)
+        model = ModelProto(ir_version=onnx.IR_VERSION, opset_import=opsets, graph=graph)
+        return {value.name: value.type for value in infer_shapes(model).graph.value_info}
+
+    def _with_partial_shape(self, node: NodeProto, results: list[ValueType]) -> list[ValueType]:
+        position = _SHAPE_OPERAND.get(node.op_type)
+        if position is None or node.domain or position >= len(node.input) or not results:
+            return results
+        vector = self._values.partial(node.input[position])
+        if vector is None or vector.ndim != 1:
+            length = types.static_shape(self._model.type_of(node.input[position]))
+            if length is None or len(length) != 1 or length[0] > 64:
+                return results
+            vector = sizes.shape_vector(NodeProto(op_type="Shape"), (None,) * length[0])
+        data = types.innermost(self._model.type_of(node.input[0]))
+        return [types.refine(results[0], sizes.result_type(node, data, vector))]
+
+
+class _AnyButGenerated:
+    """The dimension names that mean the same everywhere, unlike those that onnx makes up."""
+
+    def __contains__(self, name: object) -> bool:
+        return not str(name).startswith("unk__")

@@ -1,0 +1,86 @@
+"""onnx-shape-inference, which computes with symbolic sizes and knows the contrib operators."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Set
+from typing import TYPE_CHECKING
+
+from onnx import ModelProto
+
+from onnx_importer._core import types
+from onnx_importer._core.model import Model
+from onnx_importer._core.types import Dim, TensorType
+from onnx_importer._infer.flat import flat_model, typed_value
+
+if TYPE_CHECKING:
+    import onnx_ir
+
+_FUNCTIONS = {"floor", "ceiling", "Max", "Min", "Mod"}
+_MAX_RETRIES = 8
+
+
+def infer_symbolically(model: Model, failed: Set[str]) -> bool:
+    """Refine the model's types, and tell whether any gained something."""
+    left_out, has_gained = set(failed), False
+    for _ in range(_MAX_RETRIES):
+        flat = _seeded_view(model, left_out)
+        graph, culprit = _run_engine(flat)
+        has_gained |= _adopt(model, graph)
+        if culprit is None:
+            break
+        # The engine stops at the first node that it cannot handle.
+        left_out.update(name for name in flat.graph.node[culprit].output if name)
+    return has_gained
+
+
+def _seeded_view(model: Model, left_out: Set[str]) -> ModelProto:
+    flat = flat_model(model, left_out)
+    for index, node in enumerate(flat.graph.node):
+        node.name = f"node-{index}"
+        known = (name for name in node.output if name in model.types)
+        flat.graph.value_info.extend(typed_value(model, name) for name in known)
+    # Without a type, an input would only make the engine log a complaint.
+    for value in flat.graph.input:
+        if value.type.WhichOneof("value") is None:
+            value.type.tensor_type.elem_type = 0
+    return flat
+
+
+def _run_engine(flat: ModelProto) -> tuple[onnx_ir.Graph, int | None]:
+    """Return the annotated graph, and the index of the node at which the engine gave up."""
+    # These take over a second to import, and most models never get here.
+    import onnx_ir
+    from onnx_shape_inference import infer_symbolic_shapes
+
+    loaded = onnx_ir.from_proto(flat)
+    try:
+        infer_symbolic_shapes(loaded, warn_on_missing=False, adopt_declared_symbols=False)
+    except Exception as error:  # whatever goes wrong, the types so far stand
+        found = re.search(r"node-(\d+)", str(error))
+        return loaded.graph, int(found[1]) if found else None
+    return loaded.graph, None
+
+
+def _adopt(model: Model, graph: onnx_ir.Graph) -> bool:
+    import onnx_ir
+
+    has_gained = False
+    for node in graph:
+        for value in node.outputs:
+            if not value.name or not isinstance(value.type, onnx_ir.TensorType):
+                continue
+            shape = None if value.shape is None else tuple(_dim(model, d) for d in value.shape)
+            known = model.type_of(value.name)
+            refined = types.refine(known, TensorType(int(value.type.dtype), shape))
+            if refined != known and types.innermost(refined).dtype:
+                model.types[value.name] = refined
+                has_gained = True
+    return has_gained
+
+
+def _dim(model: Model, dim: int | onnx_ir.SymbolicDim) -> Dim:
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    words = set(re.findall(r"[A-Za-z_]\w*", dim.value or "")) - _FUNCTIONS
+    return dim.value if words and words <= model.symbols.keys() else None

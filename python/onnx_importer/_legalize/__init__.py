@@ -1,0 +1,6 @@
+"""Legalize: rewrite only the nodes that a back end would reject or get wrong."""
+
+from onnx_importer._legalize.driver import legalize
+from onnx_importer._legalize.forecast import forecast
+
+__all__ = ["forecast", "legalize"]

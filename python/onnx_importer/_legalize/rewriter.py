@@ -1,0 +1,79 @@
+"""One pass that applies rules to every node, and again to the nodes that they make."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onnx import GraphProto, NodeProto
+
+from onnx_importer._core.graphs import names_used, node_name, operator_name, replace_all, subgraphs
+from onnx_importer._infer import Sweep
+from onnx_importer._legalize.matching import MALFORMED, RuleBook
+from onnx_importer._legalize.site import NeedsOpsetError, Site
+from onnx_importer._legalize.value import Value
+
+_MAX_GENERATIONS = 40  # real rewrites nest a few deep
+
+
+class Rewriter:
+    def __init__(self, sweep: Sweep, rules: RuleBook) -> None:
+        self._sweep = sweep
+        self._rules = rules
+        self.applied: Counter[tuple[str, str]] = Counter()  # by operator and problem
+        self.wanted_opset = 0
+
+    def rewrite_graph(self, graph: GraphProto, generation: int = 0) -> None:
+        assert generation < _MAX_GENERATIONS, "rules undo each other"
+        done, has_changed = [], False
+        pending = [(node, generation) for node in reversed(graph.node[:])]
+        while pending:
+            node, age = pending.pop()
+            assert age < _MAX_GENERATIONS, f"rules for {node.op_type} undo each other"
+            if age:
+                self._sweep.visit(node)  # its operands may have gained types since it was made
+            replacement = self._replace(node)
+            if replacement is None:
+                for subgraph in subgraphs(node):
+                    self.rewrite_graph(subgraph, age)
+                done.append(node)
+            else:
+                pending += [(new, age + 1) for new in reversed(replacement)]
+                has_changed = True
+        if has_changed:
+            replace_all(graph.node, done)
+
+    def _replace(self, node: NodeProto) -> list[NodeProto] | None:
+        for rule in self._rules.matches(node, self._sweep):
+            if rule.rewrite is None:
+                continue
+            site = Site(node, self._sweep)
+            try:
+                results = rule.rewrite(site)
+            except MALFORMED:
+                continue
+            except NeedsOpsetError as need:
+                self.wanted_opset = max(self.wanted_opset, need.opset)
+                return None
+            self.applied[operator_name(node), rule.problem] += 1
+            return _bind(site, [results] if isinstance(results, Value) else list(results))
+        return None
+
+
+def _bind(site: Site, results: list[Value | None]) -> list[NodeProto]:
+    """Give the new results the names of the old ones."""
+    producers = {name: node for node in site.nodes for name in node.output[:]}
+    uses = Counter(name for node in site.nodes for name in names_used(node))
+    uses.update(result.name for result in results if result)
+    for index, name in enumerate(site.node.output):
+        if not name:
+            continue
+        result = results[index] if index < len(results) else None
+        assert result, f"a rule for {site.op_type} left out result {index}"
+        if result.name in producers and uses[result.name] == 1:
+            outputs = producers[result.name].output
+            outputs[outputs[:].index(result.name)] = name
+        else:
+            alias = NodeProto(op_type="Identity", input=[result.name], output=[name])
+            alias.name = node_name(site.node)
+            site.nodes.append(alias)
+    return site.nodes

@@ -1,0 +1,137 @@
+"""Checks each tensor's data against its dims, and leaves it in raw_data or as a stub."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from onnx_importer._core.diagnostics import Report
+from onnx_importer._core.dtypes import DTYPES, dtype_name, no_spelling
+from onnx_importer._core.errors import OnnxImportError, listing, quote, shorten
+from onnx_importer._core.options import ImportOptions
+from onnx_importer._core.weights import Span, byte_count, element_count, is_small, size_of
+from onnx_importer._load import external, typed_fields
+from onnx_importer._load.catalog import Named
+from onnx_importer._load.data_files import DataFiles
+from onnx_importer._load.reader import RawModel
+from onnx_importer._load.wire import DATA_FIELDS
+
+_DATA_FIELDS = (*DATA_FIELDS.values(), "string_data", "external_data", "data_location")
+_MAX_ELEMENTS = 1 << 59  # so that the byte count of any type fits 63 bits
+
+
+def place_tensors(
+    items: Sequence[Named], raw: RawModel, files: DataFiles, options: ImportOptions, report: Report
+) -> None:
+    outside = []
+    for item in items:
+        check_header(item)
+        if DTYPES[item.tensor.data_type].mlir is None:
+            raise no_spelling(f"tensor {quote(item.name)}", dtype_name(item.tensor.data_type))
+        if item.tensor.data_location == TensorProto.EXTERNAL:
+            outside.append((item.tensor, external.parse_reference(item)))
+        else:
+            _place_internal(item, raw)
+
+    doubled = [quote(r.name) for tensor, r in outside if tensor.raw_data or raw.spans_of(tensor)]
+    if doubled:
+        report.note(f"repaired: used the external data, not raw_data, of {listing(doubled)}")
+    needed = [r for t, r in outside if r.size and (is_small(t) or not options.elide_weights)]
+    uses = external.group_by_file(needed, files)
+    external.require_usable(uses, files, raw.label)
+    if options.verify_checksums:
+        external.verify_checksums(uses)
+    for tensor, reference in outside:
+        # Files that are not needed are still looked up, so that no output can replace them.
+        file = files.look_up(reference.location).file
+        span = None if file is None else Span(file, reference.offset, reference.size)
+        _clear_data(tensor)
+        raw.weights.place(tensor, span if reference.size else b"")
+
+
+def check_header(item: Named) -> None:
+    """Require a known element type and possible dims."""
+    tensor = item.tensor
+    if tensor.data_type not in DTYPES:
+        raise _bad(item, f"has the unknown {dtype_name(tensor.data_type)}")
+    check_dims(item.name, tensor.dims[:])
+    if tensor.data_type == TensorProto.STRING and tensor.data_location == TensorProto.EXTERNAL:
+        raise _bad(item, "holds strings, which cannot be external")
+    if tensor.HasField("segment"):
+        raise _bad(item, "is split into segments, which no runtime supports")
+
+
+def check_dims(name: str, dims: Sequence[int]) -> None:
+    product = 1
+    for size in dims:
+        product *= size or 1
+        if size < 0 or product > _MAX_ELEMENTS:
+            raise OnnxImportError(
+                f"tensor {quote(name)} has the impossible dims {shorten(str(dims), 80)}\n"
+                "The model is damaged. Export it again."
+            )
+
+
+def _place_internal(item: Named, raw: RawModel) -> None:
+    tensor = item.tensor
+    if tensor.data_type == TensorProto.STRING:
+        strings = tensor.string_data[:]
+        if len(strings) != element_count(tensor):
+            raise _bad(item, f"has {len(strings)} strings, but dims {_dims(tensor)}")
+        _clear_data(tensor)
+        tensor.string_data.extend(strings)
+        return
+    data = _internal_data(item, raw)
+    if size_of(data) != byte_count(tensor):
+        raise _bad(
+            item,
+            f"has {size_of(data)} bytes of data, but {dtype_name(tensor.data_type)} "
+            f"with dims {_dims(tensor)} needs {byte_count(tensor)}",
+        )
+    _clear_data(tensor)
+    raw.weights.place(tensor, data)
+
+
+def _internal_data(item: Named, raw: RawModel) -> bytes | Span:
+    """Return the data in the layout of raw_data, which wins over a typed field."""
+    tensor, dtype = item.tensor, DTYPES[item.tensor.data_type]
+    cuts = raw.spans_of(tensor)
+    raw_spans = [span for field, span in cuts if field == "raw_data"]
+    spans = [span for field, span in cuts if field == dtype.field]
+    if cuts and (tensor.raw_data or getattr(tensor, dtype.field)):
+        raise _bad(item, "is defined twice")
+    if raw_spans and raw_spans[-1].size:
+        return raw_spans[-1]
+    if data := tensor.raw_data:
+        return data
+    is_raw = dtype.field in typed_fields.RAW_LAYOUT_FIELDS
+    if not spans:
+        if is_raw:
+            return typed_fields.packed_field(tensor, dtype.field)
+        return typed_fields.narrow(tensor, dtype)
+    if is_raw and len(spans) == 1:
+        return spans[0]
+    chunks = chain.from_iterable(span.chunks() for span in spans)
+    try:
+        return raw.weights.spool(chunks if is_raw else typed_fields.decode_varints(chunks, dtype))
+    except DecodeError as error:
+        raise _bad(item, f"has malformed {dtype.field}") from error
+
+
+def _clear_data(tensor: TensorProto) -> None:
+    for field, _ in tensor.ListFields():
+        if field.name in _DATA_FIELDS:
+            tensor.ClearField(field.name)  # type: ignore[arg-type]
+
+
+def _dims(tensor: TensorProto) -> str:
+    return shorten(str(tensor.dims[:]), 80)
+
+
+def _bad(item: Named, problem: str) -> OnnxImportError:
+    return OnnxImportError(
+        f"tensor {quote(item.name)} {problem}\nThe model is damaged. Export it again."
+    )

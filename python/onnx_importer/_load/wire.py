@@ -1,0 +1,176 @@
+"""Cuts large tensor data out of a serialized model without reading it.
+
+The walker descends only into fields above a size threshold, and copies all else unparsed. In
+each tensor that it cuts, it leaves an external_data entry that says where the data was.
+"""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from onnx_importer._core.limits import MAX_SUBGRAPH_DEPTH
+
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_WINDOW = 16 << 10
+_LONGEST_HEADER = 20
+
+# For each message, the fields through which a tensor can be reached.
+_ROUTES: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 20: "training", 25: "function"},
+    "training": {1: "graph", 2: "graph"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+}
+DATA_FIELDS = {
+    4: "float_data",
+    5: "int32_data",
+    7: "int64_data",
+    9: "raw_data",
+    10: "double_data",
+    11: "uint64_data",
+}
+
+
+class WireError(Exception):
+    """The bytes are not a protobuf message."""
+
+
+class TruncatedError(WireError):
+    """A field runs past the end of the message that holds it."""
+
+
+class TooDeepError(WireError):
+    """Subgraphs nest deeper than the limit."""
+
+
+class Cut(NamedTuple):
+    """One data field that was left in the file."""
+
+    field: str
+    offset: int
+    size: int
+
+
+class Walker:
+    """Walks one serialized message. `read(offset, size)` may return less at the end."""
+
+    def __init__(self, read: Callable[[int, int], bytes], threshold: int) -> None:
+        self._read = read
+        self._threshold = threshold
+        self._window, self._window_start = b"", 0
+        self._cuts: list[list[Cut]] = []
+        # Random, so that no file can forge an entry.
+        self._marker = secrets.token_hex(8)
+
+    def strip_model(self, size: int) -> bytes:
+        """Return the model without its large tensor data."""
+        return self._strip("model", 0, size, depth=-1)
+
+    def cuts_of(self, tensor: TensorProto) -> list[Cut]:
+        """Return what was cut from a tensor of the stripped model, in file order."""
+        entries = tensor.external_data[:]
+        return [cut for e in entries if e.key == self._marker for cut in self._cuts[int(e.value)]]
+
+    def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+        """Yield each field's tag, its start, the start of its payload and its end."""
+        while position < end:
+            at = position - self._window_start
+            if at < 0 or at + _LONGEST_HEADER > len(self._window):
+                self._window, self._window_start, at = self._read(position, _WINDOW), position, 0
+            window, base = self._window, self._window_start
+            tag, at = _varint(window, at)
+            kind, size = tag & 7, 0
+            if kind == _DELIMITED:
+                size, at = _varint(window, at)
+            elif kind == _VARINT:
+                at = _varint(window, at)[1]
+            elif kind in (_FIXED32, _FIXED64):
+                size = 4 if kind == _FIXED32 else 8
+            else:
+                raise WireError
+            if tag < 8:
+                raise WireError
+            stop = base + at + size
+            if stop > end:
+                raise TruncatedError
+            yield tag, position, base + at, stop
+            position = stop
+
+    def _strip(self, message: str, start: int, end: int, depth: int) -> bytes:
+        if message == "tensor":
+            return self._strip_tensor(start, end)
+        if message == "graph":
+            depth += 1
+            if depth > MAX_SUBGRAPH_DEPTH:
+                raise TooDeepError
+        routes, parts, copied_to = _ROUTES[message], [], start
+        for tag, field_start, payload, stop in self.fields(start, end):
+            if stop - payload > self._threshold and tag & 7 == _DELIMITED and tag >> 3 in routes:
+                inner = self._strip(routes[tag >> 3], payload, stop, depth)
+                parts += [self._copy(copied_to, field_start), _encode(tag), _encode(len(inner))]
+                parts.append(inner)
+                copied_to = stop
+        parts.append(self._copy(copied_to, end))
+        return b"".join(parts)
+
+    def _strip_tensor(self, start: int, end: int) -> bytes:
+        cuts, parts, copied_to = [], [], start
+        for tag, field_start, payload, stop in self.fields(start, end):
+            if tag >> 3 not in DATA_FIELDS:
+                continue
+            if tag & 7 != _DELIMITED:
+                return self._copy(start, end)  # one field per element: protobuf is quicker
+            cuts.append(Cut(DATA_FIELDS[tag >> 3], payload, stop - payload))
+            parts.append(self._copy(copied_to, field_start))
+            copied_to = stop
+        parts.append(self._copy(copied_to, end))
+        if cuts:
+            entry = TensorProto()
+            entry.external_data.add(key=self._marker, value=str(len(self._cuts)))
+            parts.append(entry.SerializeToString())
+            self._cuts.append(cuts)
+        return b"".join(parts)
+
+    def _copy(self, start: int, end: int) -> bytes:
+        at = start - self._window_start
+        if at >= 0 and end - self._window_start <= len(self._window):
+            return self._window[at : at + end - start]
+        data = self._read(start, end - start)
+        if len(data) != end - start:
+            raise TruncatedError
+        return data
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    try:
+        while (byte := data[at]) & 0x80:
+            value |= (byte & 0x7F) << shift
+            shift += 7
+            at += 1
+            if shift > 63:
+                raise WireError
+    except IndexError:
+        raise TruncatedError from None
+    return value | byte << shift, at + 1
+
+
+def _encode(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def delimited_header(field_number: int, size: int) -> bytes:
+    """Return what precedes a length-delimited field's payload."""
+    return _encode(field_number << 3 | _DELIMITED) + _encode(size)

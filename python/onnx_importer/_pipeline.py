@@ -1,0 +1,60 @@
+"""The stages, in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from onnx_importer._core.diagnostics import Report
+from onnx_importer._core.errors import OnnxImportError, counted
+from onnx_importer._core.model import Model
+from onnx_importer._core.options import ImportOptions, StrPath
+from onnx_importer._core.scratch import scratch_directory
+from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
+from onnx_importer._infer import Inference
+from onnx_importer._legalize import forecast, legalize
+from onnx_importer._load import load
+from onnx_importer._prepare import prepare
+from onnx_importer._write import Progress, Request, write_outputs
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A finished import that is not yet written."""
+
+    model: Model
+    placement: Placement
+    emitted: Emitted
+    report: Report
+
+    def write(self, request: Request, progress: Progress | None = None) -> None:
+        with self.report.stage("write"):
+            write_outputs(self.model, self.emitted, self.placement, request, self.report, progress)
+
+
+def run_pipeline(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> Imported:
+    with report.stage("load"):
+        model = load(source, options, report)
+    with report.stage("prepare"):
+        prepare(model, options, report)
+    with scratch_directory(options, report) as scratch:
+        with report.stage("infer"):
+            inference = Inference(model, options, scratch, report)
+            inference.run()
+        with report.stage("legalize"):
+            obstacles = legalize(model, options, inference, report)
+    with report.stage("emit"):
+        placement = plan_placement(model, options, report)
+        emitted = emit_skeleton(model, placement, options.verify)
+        forecast(model, obstacles, options, placement.parameters.keys(), report)
+    if options.strict:
+        _refuse_warnings(report)
+    return Imported(model, placement, emitted, report)
+
+
+def _refuse_warnings(report: Report) -> None:
+    warnings = [item.message for item in report.diagnostics if item.severity == "warning"]
+    if warnings:
+        heading = f"--strict makes an error of {counted(len(warnings), 'warning')}:"
+        raise OnnxImportError("\n".join([heading, *warnings]))

@@ -1,0 +1,51 @@
+"""Runs onnx's checker on the weightless graph."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import ModelProto, TensorProto, checker
+
+from onnx_importer._core import types
+from onnx_importer._core.errors import NO_CHECK_REMEDY, OnnxImportError, one_line
+from onnx_importer._core.graphs import describe_node, operator_name, subgraphs, walk_nodes
+from onnx_importer._core.model import Model
+
+
+
+
+def run_checker(model: Model) -> None:
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    # Before version 4, every initializer had to be an input too.
+    proto.ir_version = max(proto.ir_version, 4)
+    # The checker insists on a shape for these, though it does not use it.
+    placeholder = types.to_proto(types.TensorType(TensorProto.FLOAT, ()))
+    for value in (*proto.graph.input, *proto.graph.output):
+        value.type.CopyFrom(placeholder)
+    try:
+        checker.check_model(proto)
+    except (checker.ValidationError, ValueError) as error:
+        culprit, reason = _blame(model, proto, str(error))
+        raise OnnxImportError(
+            f"onnx's checker rejects {culprit}: {one_line(reason.split('==> Context')[0])}\n"
+            f"{NO_CHECK_REMEDY}"
+        ) from error
+
+
+def _blame(model: Model, proto: ModelProto, message: str) -> tuple[str, str]:
+    """Find the node at fault, which the checker's message identifies only if it has a name."""
+    if "Bad node spec" not in message:
+        return model.label, message
+    context = checker.C.CheckerContext()
+    context.ir_version = min(proto.ir_version, onnx.IR_VERSION)
+    context.opset_imports = model.opsets
+    parents = []
+    for node in walk_nodes(proto.graph.node):
+        if subgraphs(node):  # cannot be checked alone, as it uses outer values
+            parents += [node] if f"OpType: {operator_name(node)}" in message else []
+            continue
+        try:
+            checker.check_node(node, context)
+        except checker.ValidationError as error:
+            return describe_node(node), str(error)
+    return describe_node(parents[0]) if parents else model.label, message

@@ -1,0 +1,129 @@
+"""Types the model's inputs, with the sizes and values that the user fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from onnx_importer._core import types
+from onnx_importer._core.arrays import Array, from_array, numpy_dtype
+from onnx_importer._core.dtypes import DTYPES, dtype_name
+from onnx_importer._core.errors import OnnxImportError, listing, printable, quote
+from onnx_importer._core.graphs import replace_all
+from onnx_importer._core.model import Model
+from onnx_importer._core.options import ImportOptions
+from onnx_importer._core.types import Dim, TensorType, ValueType
+
+# Exporters use these for "any size", so two of them need not be equal.
+_PLACEHOLDERS = ("?", "*", "-1", "None", "unk", "unknown", "dynamic")
+
+
+def fix_inputs(model: Model, options: ImportOptions) -> None:
+    inputs = {value.name: model.signature[value.name] for value in model.graph.input}
+    size_names = [d for t in inputs.values() for d in _dims(t) if isinstance(d, str)]
+    _require_known("--dim", options.dims, size_names, "named input dimension")
+    _require_known("--input-shape", options.input_shapes, inputs, "input")
+    _require_known("--freeze-input", options.frozen_inputs, inputs, "input")
+
+    sizes = {name: _size("--dim", name, size) for name, size in options.dims.items()}
+    for name, shape in options.input_shapes.items():
+        inputs[name] = _fit("--input-shape", name, inputs[name], shape, sizes)
+    for name, array in options.frozen_inputs.items():
+        _fit("--freeze-input", name, inputs[name], np.shape(array), sizes)
+        _freeze(model, name, inputs.pop(name), np.asarray(array))
+    replace_all(model.graph.input, [value for value in model.graph.input if value.name in inputs])
+
+    symbols: dict[str, str] = {}
+    for value in model.graph.input:
+        fixed = _substitute(inputs[value.name], sizes)
+        dims: list[Dim] = []
+        for axis, dim in enumerate(_dims(fixed)):
+            if not isinstance(dim, int):
+                name = f"{value.name}[{axis}]" if dim is None or dim in _PLACEHOLDERS else dim
+                dim = symbols.setdefault(name, f"size{len(symbols)}")
+            dims.append(dim)
+        model.types[value.name] = types.with_shape(fixed, tuple(dims)) if dims else fixed
+        if types.innermost(fixed).dtype:
+            value.type.CopyFrom(types.to_proto(model.types[value.name]))
+    model.symbols = {symbol: name for name, symbol in symbols.items()}
+
+    resolved: dict[ValueType, ValueType] = {}
+    for name, declared in model.declared.items():
+        if declared not in resolved:
+            resolved[declared] = _substitute(declared, sizes, keep_names=False)
+        model.declared[name] = resolved[declared]
+
+
+def _dims(value_type: ValueType) -> types.Shape:
+    return types.innermost(value_type).shape or ()
+
+
+def _substitute(
+    value_type: ValueType, sizes: Mapping[str, int], keep_names: bool = True
+) -> ValueType:
+    dims = tuple(
+        sizes.get(dim, dim if keep_names else None) if isinstance(dim, str) else dim
+        for dim in _dims(value_type)
+    )
+    return types.with_shape(value_type, dims) if dims else value_type
+
+
+def _require_known(flag: str, given: Iterable[str], known: Iterable[str], noun: str) -> None:
+    names = dict.fromkeys(known)
+    for name in given:
+        if name not in names:
+            choices = listing([quote(choice) for choice in names], 20) or "none"
+            raise OnnxImportError(f"{flag}: there is no {noun} {quote(name)}\nThe model has {choices}.")
+
+
+def _size(flag: str, name: str, size: object) -> int:
+    if not isinstance(size, int | np.integer) or not 0 <= size < 1 << 62:
+        raise OnnxImportError(f"{flag}: {size!r} is not a size, for {quote(name)}")
+    return int(size)
+
+
+def _fit(
+    flag: str, name: str, declared: ValueType, shape: Sequence[int], sizes: dict[str, int]
+) -> ValueType:
+    """Return the input's type with this shape, and record the sizes of the names in it."""
+    dims = tuple(_size(flag, name, size) for size in shape)
+    wanted = types.with_shape(declared, dims)
+    expected = _substitute(declared, sizes)
+    fits = not types.contradicts(expected, wanted)
+    for dim, size in zip(_dims(declared), dims, strict=False):
+        if isinstance(dim, str) and dim not in _PLACEHOLDERS:
+            fits &= sizes.setdefault(dim, size) == size
+    if not fits:
+        raise OnnxImportError(
+            f"{flag}: the shape {list(dims)} does not fit input {quote(name)}, which is "
+            f"{printable(types.describe(expected))}\n"
+            "Only dynamic sizes can be set, and sizes with one name must be equal."
+        )
+    return wanted
+
+
+def _freeze(model: Model, name: str, declared: ValueType, array: Array) -> None:
+    if not isinstance(declared, TensorType) or declared.dtype not in DTYPES:
+        raise OnnxImportError(f"--freeze-input: input {quote(name)} is not a tensor")
+    wanted = numpy_dtype(declared.dtype)
+    if array.dtype.kind == "V" and array.dtype.itemsize == wanted.itemsize:
+        array = array.view(wanted)  # .npy files lose the name of a type such as bfloat16
+    try:
+        with np.errstate(all="ignore"):
+            converted = array.astype(wanted)
+        is_exact = np.array_equal(converted, array, equal_nan=array.dtype.kind == "f")
+    except (TypeError, ValueError):
+        is_exact = False
+    if array.dtype != wanted and not is_exact:
+        raise OnnxImportError(
+            f"--freeze-input: input {quote(name)} is {dtype_name(declared.dtype)}, which cannot "
+            f"hold the given {array.dtype} values exactly\nConvert the array first."
+        )
+    tensor = model.graph.initializer.add()
+    tensor.CopyFrom(from_array(converted))
+    tensor.name = name
+    if not tensor.string_data:
+        data = tensor.raw_data
+        tensor.ClearField("raw_data")
+        model.weights.place(tensor, data)

@@ -1,0 +1,150 @@
+"""Writes all the files of one import together."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from onnx_importer._core import layout
+from onnx_importer._core.diagnostics import Report
+from onnx_importer._core.errors import OnnxImportError, human_size, quote
+from onnx_importer._core.model import Model
+from onnx_importer._core.options import StrPath
+from onnx_importer._emit import Emitted, Placement
+from onnx_importer._write.bytecode import bytecode_pieces
+from onnx_importer._write.depfile import depfile_text
+from onnx_importer._write.destination import Destination, commit
+from onnx_importer._write.irpa import irpa_pieces
+from onnx_importer._write.safetensors import safetensors_pieces
+from onnx_importer._write.sink import Piece, Progress, Sink, total_size
+from onnx_importer._write.text import text_pieces
+
+_SUGGEST_FROM_BYTES = 10**9
+_ELIDED_BANNER = b"// Large weights are elided. This module compiles, but computes with zeros.\n"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to write, and where. A module path of "-" is standard output."""
+
+    module: StrPath
+    bytecode: bool = False
+    debug_info: bool = False
+    parameters: StrPath | None = None
+    depfile: StrPath | None = None
+    other_inputs: Sequence[StrPath] = ()  # further files that the import read
+
+    @property
+    def is_bytecode(self) -> bool:
+        return self.bytecode or Path(self.module).suffix.lower() == ".mlirbc"
+
+
+class _Output(NamedTuple):
+    destination: Destination
+    pieces: list[Piece]
+    is_binary: bool
+
+
+def write_outputs(
+    model: Model,
+    emitted: Emitted,
+    placement: Placement,
+    request: Request,
+    report: Report,
+    progress: Progress | None = None,
+) -> None:
+    outputs = _plan(model, emitted, placement, request)
+    _protect_inputs([output.destination for output in outputs], model, request.other_inputs)
+    _require_space(outputs)
+    _suggest_other_forms(emitted, request, report)
+    total, written = sum(total_size(output.pieces) for output in outputs), 0
+
+    def advance(count: int) -> None:
+        nonlocal written
+        written += count
+        if progress is not None:
+            progress(written, total)
+
+    with ExitStack() as stack:
+        sinks = []
+        for destination, _, is_binary in outputs:
+            with destination.errors():
+                sinks.append(Sink(stack.enter_context(destination).open(is_binary), advance))
+        for sink, (destination, pieces, _) in zip(sinks, outputs, strict=True):
+            with destination.errors():
+                sink.write_all(pieces)
+        commit([output.destination for output in outputs])
+
+
+def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request) -> list[_Output]:
+    """Return the outputs, with the module last: it may be a stream, which cannot be taken back."""
+    outputs = []
+    if request.parameters is not None:
+        is_safetensors = Path(request.parameters).suffix.lower() == ".safetensors"
+        encode = safetensors_pieces if is_safetensors else irpa_pieces
+        pieces = encode(placement.parameters, model.weights)
+        outputs.append(_Output(Destination(request.parameters), pieces, True))
+    if request.depfile is not None:
+        sources = [*(file.spelled for file in model.source_files), *request.other_inputs]
+        text = depfile_text(request.module, sources)
+        outputs.append(_Output(Destination(request.depfile), [text], False))
+    if request.is_bytecode:
+        pieces = bytecode_pieces(emitted, model.weights)
+    else:
+        banner = [_ELIDED_BANNER] if placement.elides else []
+        pieces = [*banner, *text_pieces(emitted, model.weights, request.debug_info)]
+    return [*outputs, _Output(Destination(request.module), pieces, request.is_bytecode)]
+
+
+def _protect_inputs(
+    destinations: Sequence[Destination], model: Model, other_inputs: Sequence[StrPath]
+) -> None:
+    inputs: dict[tuple[int, int], StrPath] = {f.identity: f.spelled for f in model.source_files}
+    for path in filter(os.path.exists, other_inputs):
+        inputs[os.stat(path).st_dev, os.stat(path).st_ino] = path
+    taken = set()
+    for destination in destinations:
+        status = destination.status
+        is_regular = status is not None and stat.S_ISREG(status.st_mode)
+        if status is not None and is_regular and (status.st_dev, status.st_ino) in inputs:
+            raise OnnxImportError(
+                f"{destination.label} is {quote(inputs[status.st_dev, status.st_ino])}, which "
+                "this import reads\nChoose another output."
+            )
+        if destination.is_file and destination.real_path in taken:
+            raise OnnxImportError(f"{destination.label} is named for two outputs\nChoose another.")
+        taken.add(destination.real_path)
+
+
+def _require_space(outputs: Sequence[_Output]) -> None:
+    needed: Counter[int] = Counter()
+    for destination, pieces, _ in outputs:
+        if not destination.is_file:
+            continue
+        with destination.errors():
+            device = os.stat(destination.directory).st_dev
+            usage = shutil.disk_usage(destination.directory)
+        needed[device] += total_size(pieces)
+        if usage.total and needed[device] > usage.free:  # some file systems report no size
+            raise OnnxImportError(
+                f"cannot write {destination.label}: it needs {human_size(needed[device])}, but "
+                f"the disk has {human_size(usage.free)} of free space\n"
+                "Make room, or write elsewhere. --externalize-params with --no-save-params "
+                "copies no weights."
+            )
+
+
+def _suggest_other_forms(emitted: Emitted, request: Request, report: Report) -> None:
+    inline = sum(map(layout.unpacked_size, emitted.resources.values()))
+    if inline > _SUGGEST_FROM_BYTES:
+        advice = "--externalize-params keeps them out of the compiler"
+        if not request.is_bytecode:
+            advice += ", and --emit-bytecode halves the file"
+        report.info(f"the module holds {human_size(inline)} of weights; {advice}")

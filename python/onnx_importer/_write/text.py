@@ -1,0 +1,52 @@
+"""The module as text. MLIR prints the graph; the resources are streamed after it.
+
+MLIR's own printer would hold each resource in memory, encoded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import numpy as np
+
+from onnx_importer._core import layout
+from onnx_importer._core.arrays import Array
+from onnx_importer._core.weights import Bytes, WeightStore
+from onnx_importer._emit import Emitted
+from onnx_importer._write.sink import Generated, Piece
+
+_ALIGNMENT_8 = b"08000000"  # each blob starts with its alignment
+_TABLE_PAYS_FROM = 16 << 10
+
+
+def text_pieces(emitted: Emitted, weights: WeightStore, debug_info: bool) -> list[Piece]:
+    text = emitted.module.operation.get_asm(
+        binary=True, enable_debug_info=debug_info, assume_verified=emitted.is_verified
+    )
+    assert isinstance(text, bytes)
+    pieces: list[Piece] = [text]
+    separator = b"\n{-#\n  dialect_resources: {\n    builtin: {\n"
+    for key, tensor in emitted.resources.items():
+        chunks = _hex_chunks(layout.unpacked_chunks(tensor, weights.data(tensor)))
+        pieces.append(b'%s      %s: "0x%s' % (separator, key.encode(), _ALIGNMENT_8))
+        pieces.append(Generated(2 * layout.unpacked_size(tensor), chunks))
+        separator = b'",\n'
+    if emitted.resources:
+        pieces.append(b'"\n    }\n  }\n#-}\n')
+    return pieces
+
+
+def _hex_chunks(chunks: Iterable[bytes]) -> Iterator[Bytes]:
+    for chunk in chunks:
+        if len(chunk) < _TABLE_PAYS_FROM or len(chunk) % 2:
+            yield chunk.hex().upper().encode()
+        else:
+            yield _hex_table().take(np.frombuffer(chunk, "<u2"), mode="wrap").view(np.uint8).data
+
+
+@cache
+def _hex_table() -> Array:
+    """Return the four digits of every pair of bytes, which is several times quicker than hex()."""
+    pairs = np.arange(1 << 16, dtype="<u2").tobytes()
+    return np.frombuffer(pairs.hex().upper().encode(), np.uint32)
