@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import sys
 import time
 from typing import Any
+
+from onnx_importer._core.diagnostics import Diagnostic
 
 _DELAY_SECONDS = 0.5  # quick work shows no bar
 
@@ -14,6 +17,14 @@ def say(message: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # a closed stderr must not fail the import
             print(message, file=sys.stderr, flush=True)
+
+
+def is_shown(diagnostic: Diagnostic, args: argparse.Namespace) -> bool:
+    if diagnostic.severity == "note":
+        return bool(args.verbose)
+    if diagnostic.severity == "warning":
+        return not (args.quiet or args.strict)  # under --strict, the error repeats it
+    return not args.quiet or bool(args.keep_temps)
 
 
 class ProgressBar:
@@ -30,9 +41,6 @@ class ProgressBar:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def disable_if_stdout_is_terminal(self) -> None:
-        self._enabled = self._enabled and not (sys.stdout is not None and sys.stdout.isatty())
 
     def update(self, done: int, total: int) -> None:
         if not self._enabled:

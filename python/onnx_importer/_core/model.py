@@ -7,9 +7,10 @@ from functools import cached_property
 
 from onnx import GraphProto, ModelProto, NodeProto
 
+from onnx_importer._core.errors import printable
 from onnx_importer._core.graphs import names_defined, subgraphs, walk_graphs
 from onnx_importer._core.names import UniqueNames
-from onnx_importer._core.types import UNKNOWN, ValueType
+from onnx_importer._core.types import UNKNOWN, ValueType, describe, innermost, with_shape
 from onnx_importer._core.weights import DataFile, WeightStore
 
 Operator = tuple[str, str]  # domain and name
@@ -70,6 +71,13 @@ class Model:
 
     def type_of(self, name: str) -> ValueType:
         return self.types.get(name, UNKNOWN)
+
+    def describe_type(self, name: str) -> str:
+        """Return a value's type for a message, with the file's names for its sizes."""
+        known = self.type_of(name)
+        shape = innermost(known).shape
+        named = shape and tuple(self.symbols.get(d) if isinstance(d, str) else d for d in shape)
+        return printable(describe(with_shape(known, named)))
 
     @cached_property
     def names(self) -> UniqueNames:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from torch_mlir import ir
 
@@ -38,7 +40,10 @@ class BodyEmitter:
         except NoSpellingError as error:
             raise no_spelling(f"value {quote(name)}", str(error)) from None
 
-    def emit(self, graph: GraphProto, region: ir.Region, terminator: str) -> None:
+    def emit(
+        self, graph: GraphProto, region: ir.Region, terminator: str, carried: Sequence[str] = ()
+    ) -> None:
+        """Emit a graph. A Loop's body yields its `carried` arguments again, after a condition."""
         inputs = [value.name for value in graph.input[:]]
         arguments = [name for name in inputs if name not in self._placement.parameter_inputs]
         block = region.blocks.append(
@@ -53,10 +58,24 @@ class BodyEmitter:
                 self._emit_constant(tensor.name, tensor, tensor.name)
             for node in graph.node[:]:
                 self._emit_node(node)
-            ir.Operation.create(terminator, [], [self._values[v.name] for v in graph.output[:]])
+            results = self._carrying([value.name for value in graph.output[:]], 1, carried)
+            ir.Operation.create(terminator, [], results)
         self._values.pop("", None)
         if outer_none is not None:
             self._values[""] = outer_none
+
+    def _carrying(self, names: list[str], start: int, carried: Sequence[str]) -> list[ir.Value]:
+        """Return the values, with those from `start` on cast to a loop's less static types."""
+        values = [self._values[name] for name in names]
+        for index, argument in zip(range(start, len(names)), carried, strict=False):
+            given, wanted = self._model.type_of(names[index]), self._model.type_of(argument)
+            are_tensors = all(isinstance(t, types.TensorType) for t in (given, wanted))
+            is_compatible = are_tensors and names[index] and not types.contradicts(given, wanted)
+            if is_compatible and values[index].type != self.type_of(argument):
+                values[index] = ir.Operation.create(
+                    "torch.tensor_static_info_cast", [self.type_of(argument)], [values[index]]
+                ).result
+        return values
 
     def _load_parameter(self, name: str) -> None:
         self._values[name] = self._globals.load(name, self._model.types[name], self.type_of(name))
@@ -89,10 +108,12 @@ class BodyEmitter:
         if node.attribute:
             attributes = dict(attributes)
             self._convert_attributes(node, location, attributes, graphs)
+        is_loop = op_type == "Loop" and not node.domain and graphs
+        carried = [value.name for value in graphs[0].input[2:]] if is_loop else ()
         operation = ir.Operation.create(
             "torch.operator",
             [self.type_of(name) for name in outputs],
-            [values[name] for name in inputs],
+            self._carrying(inputs, 2, carried) if carried else [values[name] for name in inputs],
             attributes,
             None,
             len(graphs),
@@ -103,7 +124,7 @@ class BodyEmitter:
         else:
             values.update((n, v) for n, v in zip(outputs, operation.results, strict=True) if n)
         for index, graph in enumerate(graphs):
-            self.emit(graph, operation.regions[index], "torch.operator_terminator")
+            self.emit(graph, operation.regions[index], "torch.operator_terminator", carried)
 
     def _convert_attributes(
         self, node: NodeProto, owner: str, into: dict[str, ir.Attribute], graphs: list[GraphProto]

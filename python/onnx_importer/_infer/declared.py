@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnx_importer._core import types
 from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import counted, printable, quote
+from onnx_importer._core.errors import counted, quote
 from onnx_importer._core.model import Model
 from onnx_importer._core.types import ValueType
 
@@ -56,13 +56,10 @@ def drop_if_stale(model: Model, report: Report) -> None:
     if not stale:
         return
     name = stale[0]
-    shape = types.innermost(model.type_of(name)).shape
-    named = shape and tuple(model.symbols.get(d) if isinstance(d, str) else d for d in shape)
-    inferred = printable(types.describe(types.with_shape(model.type_of(name), named)))
     others = f", and likewise for {counted(len(stale) - 1, 'other value')}" if stale[1:] else ""
     report.warning(
         f"value {quote(name)} is declared as {types.describe(model.declared[name])}, "
-        f"which contradicts inference; using {inferred}{others}"
+        f"which contradicts inference; using {model.describe_type(name)}{others}"
     )
     for name in stale:
         del model.declared[name]

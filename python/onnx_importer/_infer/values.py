@@ -39,6 +39,18 @@ class Values:
         groups = self._model.census.nodes.values()
         return {name: node for nodes in groups for node in nodes for name in node.output[:]}
 
+    @cached_property
+    def users(self) -> dict[str, list[NodeProto | None]]:
+        """The readers of each value when the sweep began. None stands for a graph's output."""
+        users: dict[str, list[NodeProto | None]] = {}
+        for graph in self._model.census.graphs:
+            for value in graph.output[:]:
+                users.setdefault(value.name, []).append(None)
+            for node in graph.node[:]:
+                for name in node.input[:]:
+                    users.setdefault(name, []).append(node)
+        return users
+
     def define(self, node: NodeProto) -> None:
         """Record a node. Loop bodies are visited again when their types widen."""
         for name in node.output[:]:

@@ -9,6 +9,8 @@ from onnx_importer._core.model import Operator
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
 
+NO_LOWERING = "have no lowering for it"
+
 Condition = Callable[[Site], object]
 # Returns the value for each of the node's results, or None for one that nothing needs.
 Rewrite = Callable[[Site], Value | Sequence[Value | None]]

@@ -31,11 +31,16 @@ class NeedsOpsetError(Exception):
 
 
 class Site:
-    def __init__(self, node: NodeProto, sweep: Sweep) -> None:
+    def __init__(self, node: NodeProto, sweep: Sweep, owner: Site | None = None) -> None:
         self.node = node
+        self._view_of = owner
         self.sweep = sweep
         self.model = sweep.model
         self.nodes: list[NodeProto] = []  # the replacement so far
+
+    @property
+    def _owner(self) -> Site:
+        return self._view_of or self
 
     @property
     def op_type(self) -> str:
@@ -43,11 +48,11 @@ class Site:
 
     @property
     def inputs(self) -> list[Value]:
-        return [Value(self, name) for name in self.node.input[:]]
+        return [Value(self._owner, name) for name in self.node.input[:]]
 
     @property
     def outputs(self) -> list[Value]:
-        return [Value(self, name) for name in self.node.output[:]]
+        return [Value(self._owner, name) for name in self.node.output[:]]
 
     @property
     def x(self) -> Value:
@@ -60,13 +65,17 @@ class Site:
         return self.output(0)
 
     def value(self, name: str) -> Value:
-        return Value(self, name)
+        return Value(self._owner, name)
+
+    def at(self, node: NodeProto) -> Site:
+        """Return a view of another node, whose values add nodes to this same rewrite."""
+        return Site(node, self.sweep, self._owner)
 
     def input(self, index: int) -> Value:
-        return Value(self, self.node.input[index] if index < len(self.node.input) else "")
+        return Value(self._owner, self.node.input[index] if index < len(self.node.input) else "")
 
     def output(self, index: int) -> Value:
-        return Value(self, self.node.output[index] if index < len(self.node.output) else "")
+        return Value(self._owner, self.node.output[index] if index < len(self.node.output) else "")
 
     def operands(self, count: int) -> list[Value]:
         return [self.input(index) for index in range(count)]
@@ -100,7 +109,7 @@ class Site:
         writer = NodeWriter(self.model.names, self.node)
         names = writer.ops(count, op_type, *self._names(inputs), **attributes)
         self.add(writer.nodes[0], RULE_OPSET)
-        return [Value(self, name) for name in names]
+        return [Value(self._owner, name) for name in names]
 
     def again(
         self, inputs: Sequence[Any] | None = None, results: int | None = None, **changed: Any
@@ -112,7 +121,7 @@ class Site:
         writer.node(self.op_type, operands, outputs, **(self.attrs() | changed))
         writer.nodes[0].domain = self.node.domain
         self.add(writer.nodes[0], self.model.opset)
-        return [Value(self, name) for name in outputs]
+        return [Value(self._owner, name) for name in outputs]
 
     def _names(self, inputs: Sequence[Any]) -> list[str]:
         names = [
@@ -128,7 +137,7 @@ class Site:
         with np.errstate(over="ignore"):
             name = writer.const(value, dtype)
         self.add(writer.nodes[0], self.model.opset)
-        return Value(self, name)
+        return Value(self._owner, name)
 
     def vector(self, sizes: Sequence[Size]) -> Value:
         if not any(isinstance(size, Value) for size in sizes):
@@ -146,6 +155,19 @@ class Site:
 
     def full(self, sizes: Sequence[Size], number: float, dtype: int) -> Value:
         return self.const(number, dtype).expand(sizes) if sizes else self.const(number, dtype)
+
+    def inline(self, graph: GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
+        """Move the nodes of one of this node's subgraphs here, and return its results."""
+        writer = NodeWriter(self.model.names, self.node)
+        for formal, actual in zip(graph.input, arguments, strict=False):
+            writer.node("Identity", [actual.name], [formal.name])
+        for tensor in graph.initializer:
+            writer.node("Constant", [], [tensor.name], value=tensor)
+        for node in (*writer.nodes, *graph.node):
+            copy = NodeProto()
+            copy.CopyFrom(node)
+            self.add(copy, self.model.opset)
+        return [self.value(result.name) for result in graph.output]
 
     def subgraph(
         self, arguments: Sequence[types.ValueType], build: Callable[..., Sequence[Value]]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onnx_importer._legalize.site import Site
 
 _T = TypeVar("_T")
+_COPIES = ("Identity", "Cast", "CastLike")
 
 
 class CannotRewriteError(Exception):
@@ -66,6 +67,25 @@ class Value:
     @property
     def producer(self) -> NodeProto | None:
         return self._site.sweep.values.producers.get(self.name)
+
+    def made_by(self, *op_types: str) -> Site | None:
+        """Return the node that makes the value, past any Identity, if it is of such a type."""
+        node = self.producer
+        while node is not None and node.op_type == "Identity" and not node.domain:
+            node = self._site.value(node.input[0]).producer
+        is_wanted = node is not None and not node.domain and node.op_type in op_types
+        return self._site.at(required(node)) if is_wanted else None
+
+    @property
+    def source(self) -> str:
+        """The name of the value that this one is a mere copy of."""
+        value = self
+        while (node := value.producer) is not None and node.op_type in _COPIES and not node.domain:
+            operand = self._site.value(node.input[0])
+            if operand.type != value.type and node.op_type != "Identity":
+                break
+            value = operand
+        return value.name
 
     def ints(self) -> list[int]:
         return [int(item) for item in required(self.known).flat]
@@ -133,6 +153,20 @@ class Value:
     def apply(self, op_type: str, *others: Any, **attributes: Any) -> Value:
         """Apply an operator to this and further operands of the same element type."""
         return self._site.op(op_type, self, *map(self.like, others), **attributes)
+
+    def flip(self, axis: int) -> Value:
+        size = self.extent(axis)
+        return self.take(size - 1 - self._site.arange(size), axis)
+
+    def take(self, indices: Any, axis: int) -> Value:
+        return self._site.op("Gather", self, indices, axis=axis % self.rank)
+
+    def along(self, axis: int, rank: int) -> Value:
+        """Return a vector shaped to broadcast along one axis of a tensor of that rank."""
+        return self.unsqueeze(*range(1, rank - axis % rank))
+
+    def clamp(self, low: Any, high: Any) -> Value:
+        return self.apply("Max", low).apply("Min", high)
 
     def where(self, then: Any, otherwise: Any) -> Value:
         typed = then if isinstance(then, Value) else otherwise

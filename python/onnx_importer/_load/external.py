@@ -12,6 +12,7 @@ from onnx_importer._core.weights import Span, byte_count
 from onnx_importer._load.catalog import Named
 from onnx_importer._load.data_files import MISSING, DataFiles, Lookup
 
+TOO_SHORT = "is too short"
 _FILES_SHOWN = 5
 
 
@@ -48,7 +49,7 @@ class FileUse:
         if impostor is not None and (file.size < needed or is_text):
             return f"is {impostor.what} of {file.size} bytes, not tensor data", impostor.remedy
         if file.size < needed:
-            return f"is too short: it has {file.size} bytes", ""
+            return f"{TOO_SHORT}: it has {file.size} bytes", ""
         return None
 
 

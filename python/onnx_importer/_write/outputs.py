@@ -83,6 +83,14 @@ def write_outputs(
         commit([output.destination for output in outputs])
 
 
+def write_file(path: StrPath, data: bytes) -> None:
+    """Write a small file of text, or standard output, with the same care."""
+    with Destination(path) as destination:
+        with destination.errors():
+            Sink(destination.open(binary=False), lambda _: None).write_all([data])
+        commit([destination])
+
+
 def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request) -> list[_Output]:
     """Return the outputs, with the module last: it may be a stream, which cannot be taken back."""
     outputs = []

@@ -1,17 +1,36 @@
 """The rules, one file for each family. An earlier rule wins over a later one."""
 
-from types import ModuleType
+from importlib import import_module
 
-from onnx_importer._legalize.rule import Rule
-from onnx_importer._legalize.rules import functions, operands
+from onnx_importer._core.model import Operator
+from onnx_importer._legalize.rule import Rule, always
 from onnx_importer._legalize.rules.functions import EXPAND_EVERY_FUNCTION
 
-__all__ = ["ALL_RULES", "EXPAND_EVERY_FUNCTION"]
+__all__ = ["ALL_RULES", "EXPAND_EVERY_FUNCTION", "is_always_rewritten"]
+
+_FAMILIES = (
+    "operands",
+    "branches",
+    "loop_conditions",
+    "loop_outputs",
+    "while_loops",
+    "scans",
+    "sequences",
+    "elementwise",
+    "quantization",
+    "contrib_basic",
+    "contrib_normalization",
+    "contrib_quantized",
+    "contrib_attention",
+    "functions",
+)
+ALL_RULES = tuple(
+    item
+    for family in _FAMILIES
+    for item in vars(import_module(f"{__name__}.{family}")).values()
+    if isinstance(item, Rule) and item is not EXPAND_EVERY_FUNCTION
+)
 
 
-def _rules_in(*families: ModuleType) -> tuple[Rule, ...]:
-    found = (item for family in families for item in vars(family).values())
-    return tuple(r for r in found if isinstance(r, Rule) and r is not EXPAND_EVERY_FUNCTION)
-
-
-ALL_RULES = _rules_in(operands, functions)
+def is_always_rewritten(operator: Operator, opset: int) -> bool:
+    return any(r.rewrite and r.applies is always and r.covers(operator, opset) for r in ALL_RULES)

@@ -10,7 +10,7 @@ from onnx_importer._core.graphs import walk_nodes
 from onnx_importer._core.lowerings import find_lowering
 from onnx_importer._core.model import Operator
 from onnx_importer._core.schemas import find_schema
-from onnx_importer._legalize.rule import Rule, always
+from onnx_importer._legalize.rule import NO_LOWERING, Rule, always
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
 from onnx_importer._opsets.instantiate import instantiate
@@ -76,7 +76,7 @@ def has_body(operator: Operator, opset: int) -> bool:
 
 _without_lowering = Rule(
     lambda operator, opset: find_lowering(*operator) is None and has_body(operator, opset),
-    "have no lowering for it",
+    NO_LOWERING,
     always,
     expand_function,
 )

@@ -1,0 +1,69 @@
+"""Finds the models of a batch, and gives each an output of its own."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from onnx_importer._core.errors import OnnxImportError, listing, os_errors, quote
+
+# Not .json or .pb: beside a model, those are usually its configuration and test data.
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
+
+
+class Job(NamedTuple):
+    model: Path
+    output: Path
+
+
+def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[Job]:
+    """Mirror each model's path below the deepest directory that holds all the arguments."""
+    models: dict[str, Path] = {}
+    roots = []
+    for path in (entry for argument in arguments for entry in _expand_list(argument)):
+        is_directory = os.path.isdir(path)
+        roots.append(os.path.abspath(path if is_directory else path.parent))
+        for model in _models_in(path) if is_directory else [path]:
+            models.setdefault(os.path.abspath(model), model)
+    if not models:
+        raise OnnxImportError(
+            f"there are no models in {listing(list(map(quote, arguments)))}\n"
+            f"A directory is searched for {', '.join(_MODEL_SUFFIXES)} files."
+        )
+    root = os.path.commonpath(roots)
+    relative = {model: os.path.relpath(absolute, root) for absolute, model in models.items()}
+    # Where a.onnx and a.onnxtxt would collide, both keep their extensions.
+    claims = Counter(name for path in relative.values() for name in {path, _stem(path)})
+    return [
+        Job(model, output_dir / f"{path if claims[_stem(path)] > 1 else _stem(path)}{suffix}")
+        for model, path in relative.items()
+    ]
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(path)[0]
+
+
+def _expand_list(argument: Path) -> list[Path]:
+    text = str(argument)
+    if not text.startswith("@") or os.path.exists(argument):
+        return [argument]
+    with os_errors(f"read the list {quote(text[1:])}"):
+        content = Path(text[1:]).read_text("utf-8-sig", errors="surrogateescape")
+    if "\0" in content:
+        raise OnnxImportError(f"the list {quote(text[1:])} is not UTF-8 text\nSave it as UTF-8.")
+    lines = (line.strip() for line in content.split("\n"))
+    return [Path(line) for line in lines if line and not line.startswith("#")]
+
+
+def _models_in(directory: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    with os_errors(f"search {quote(directory)}"):
+        for folder, subfolders, names in os.walk(directory, onerror=refuse):
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            yield from (Path(folder, n) for n in sorted(names) if n.lower().endswith(_MODEL_SUFFIXES))

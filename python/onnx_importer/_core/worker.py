@@ -1,0 +1,88 @@
+"""A child interpreter that runs functions for us, so that a crash ends only the child."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from onnx_importer._core.errors import OnnxImportError
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class WorkerDiedError(OnnxImportError):
+    """The child ended without an answer."""
+
+
+class Worker:
+    """Not multiprocessing: forking is unsafe in a caller with threads, and spawning would run
+    the caller's main script again."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        )
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[_P, _R], /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        """Run a module-level function in the child. Any error becomes an OnnxImportError."""
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests is not None
+        assert replies is not None
+        try:
+            pickle.dump((function, args, kwargs), requests)
+            requests.flush()
+            error, result = pickle.load(replies)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+            raise WorkerDiedError(f"the worker process died ({how})") from None
+        if error is not None:
+            raise OnnxImportError(error)
+        return result  # type: ignore[no-any-return]
+
+    def stop(self) -> None:
+        self._process.terminate()
+
+    def close(self) -> None:
+        self.stop()
+        self._process.wait()
+        for pipe in (self._process.stdin, self._process.stdout):
+            with contextlib.suppress(OSError):
+                assert pipe is not None
+                pipe.close()
+
+
+def _serve() -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what libraries print must not mix with the replies
+    while True:
+        function, args, kwargs = pickle.load(sys.stdin.buffer)
+        try:
+            reply = (None, function(*args, **kwargs))
+        except Exception as error:
+            reply = (str(error) or type(error).__name__, None)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    try:
+        _serve()
+    except BaseException:  # the parent has gone, or has told us to stop
+        os._exit(1)

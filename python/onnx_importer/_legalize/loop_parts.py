@@ -1,0 +1,88 @@
+"""Reading and writing Loop nodes, for the rules that rebuild them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnx import GraphProto, TensorProto
+
+from onnx_importer._core.types import TensorType, ValueType
+from onnx_importer._infer import is_counted
+from onnx_importer._legalize.site import Site
+from onnx_importer._legalize.value import Value
+
+INDEX_TYPE = TensorType(TensorProto.INT64, ())
+FLAG_TYPE = TensorType(TensorProto.BOOL, ())
+
+
+class LoopParts:
+    """The values of a Loop and of its body, by their roles."""
+
+    def __init__(self, n: Site) -> None:
+        self._n = n
+        self.body: GraphProto = n.attr("body")
+        self.trips, self.condition = n.operands(2)
+        self.initial = n.inputs[2:]
+        arguments = [n.value(value.name) for value in self.body.input]
+        results = [n.value(value.name) for value in self.body.output]
+        self.index, self.condition_in, self.carried = arguments[0], arguments[1], arguments[2:]
+        self.condition_out = results[0]
+        self.updated = results[1 : 1 + len(self.initial)]
+        self.scanned = results[1 + len(self.initial) :]
+
+    @property
+    def is_counted(self) -> bool:
+        return bool(self.trips) and is_counted(self._n.node, self.body, self._n.sweep.values)
+
+    @property
+    def carried_types(self) -> list[ValueType]:
+        return [value.type for value in self.carried]
+
+    def run_body(self, index: Value, state: Sequence[Value]) -> None:
+        """Add one iteration's nodes, after which the body's results can be used."""
+        running = self._n.const(True, TensorProto.BOOL)
+        counters = [
+            new.reshape([1]) if old.rank else new
+            for new, old in ((index, self.index), (running, self.condition_in))
+        ]
+        self._n.inline(self.body, [*counters, *state])
+
+    def rebuild(
+        self,
+        initial: Sequence[Value],
+        state_types: Sequence[ValueType],
+        step: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Add a Loop that ends as this one does. `step` must call `run_body`."""
+        n = self._n
+        if self.is_counted:
+            return counted_loop(n, self.trips, initial, state_types, step)
+
+        def body(index: Value, _: Value, *state: Value) -> list[Value]:
+            results = step(index, list(state))
+            return [self.condition_out, *results]
+
+        graph = n.subgraph([INDEX_TYPE, FLAG_TYPE, *state_types], body)
+        condition = self.condition or n.const(True, TensorProto.BOOL)
+        return n.ops(len(graph.output) - 1, "Loop", self.trips, condition, *initial, body=graph)
+
+
+def counted_loop(
+    n: Site,
+    trips: Value | int,
+    initial: Sequence[Value],
+    state_types: Sequence[ValueType],
+    step: Callable[[Value, list[Value]], Sequence[Value]],
+) -> list[Value]:
+    """Add a Loop in the only form that the back ends get right."""
+
+    def body(index: Value, running: Value, *state: Value) -> list[Value]:
+        return [running.apply("Identity"), *step(index, list(state))]
+
+    graph = n.subgraph([INDEX_TYPE, FLAG_TYPE, *state_types], body)
+    running = n.const(True, TensorProto.BOOL)
+    return n.ops(len(graph.output) - 1, "Loop", trips, running, *initial, body=graph)
+
+
+def scalar(value: Value) -> Value:
+    return value.reshape([]) if value.rank else value

@@ -1,0 +1,69 @@
+"""Runs models through the importer and IREE, and compares the numbers with a reference."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from onnx import ModelProto
+from onnx.reference import ReferenceEvaluator
+
+from devtools import backends
+from onnx_importer import ImportOptions, import_model
+from onnx_importer._core.arrays import from_array, numpy_dtype
+from onnx_importer._validate import iree
+from onnx_importer._validate.comparison import compare
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def random_feeds(model, seed=0, **given):
+    """Return seeded inputs, with 3 for each dynamic size. Keyword arguments override them."""
+    rng, feeds = np.random.default_rng(seed), {}
+    for value in model.graph.input:
+        dtype = numpy_dtype(value.type.tensor_type.elem_type)
+        shape = [d.dim_value if d.HasField("dim_value") else 3 for d in value.type.tensor_type.shape.dim]
+        if value.name in given:
+            array = given[value.name]
+        elif dtype.kind in "iub":
+            array = rng.integers(*{"i": (-100, 100), "u": (0, 200), "b": (0, 2)}[dtype.kind], shape)
+        else:
+            array = rng.standard_normal(shape)
+        feeds[value.name] = np.asarray(array).astype(dtype)
+    return feeds
+
+
+def onnxruntime_outputs(model, feeds):
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, settings).run(None, feeds)
+
+
+def evaluator_outputs(model, feeds):
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
+def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
+    assert len(results) == len(expected)
+    for index, (result, wanted) in enumerate(zip(results, map(np.asarray, expected), strict=True)):
+        difference = compare(result, wanted, rtol, atol)
+        code = from_array(wanted).data_type
+        assert difference.matches, f"output {index}: {difference}\n{result.as_array(code)}\n{wanted}"
+
+
+def assert_matches(model, *feed_sets, reference=onnxruntime_outputs, atol=1e-4, lowers=True, **options):
+    """Require an import without warnings that lowers in torch-mlir and matches in IREE."""
+    result = import_model(model, ImportOptions(**options))
+    assert [str(item) for item in result.diagnostics if item.severity == "warning"] == []
+    with tempfile.TemporaryDirectory() as directory:
+        module, binary = Path(directory, "module.mlirbc"), Path(directory, "module.vmfb")
+        result.save(module)
+        if lowers and not options.get("externalize_params"):
+            backends.lower(module)
+        iree.compile_module(module, binary)
+        scopes = {"model": result.parameter_index()} if options.get("externalize_params") else {}
+        for feeds in feed_sets or [random_feeds(model)]:
+            actual = iree.run_module(binary, list(feeds.values()), scopes)
+            assert_outputs(actual, reference(model, feeds), atol=atol)
+    return result
