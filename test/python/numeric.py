@@ -5,12 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnx import ModelProto
 from onnx.reference import ReferenceEvaluator
 
 from devtools import backends
+from models import operators, parse
 from onnx_importer import ImportOptions, import_model
 from onnx_importer._core.arrays import from_array, numpy_dtype
+from onnx_importer._core.diagnostics import Report
+from onnx_importer._core.graphs import walk_graphs
+from onnx_importer._pipeline import run_pipeline
 from onnx_importer._validate import iree
 from onnx_importer._validate.comparison import compare
 
@@ -22,7 +27,9 @@ def random_feeds(model, seed=0, **given):
     rng, feeds = np.random.default_rng(seed), {}
     for value in model.graph.input:
         dtype = numpy_dtype(value.type.tensor_type.elem_type)
-        shape = [d.dim_value if d.HasField("dim_value") else 3 for d in value.type.tensor_type.shape.dim]
+        shape = [
+            d.dim_value if d.HasField("dim_value") else 3 for d in value.type.tensor_type.shape.dim
+        ]
         if value.name in given:
             array = given[value.name]
         elif dtype.kind in "iub":
@@ -49,10 +56,14 @@ def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
     for index, (result, wanted) in enumerate(zip(results, map(np.asarray, expected), strict=True)):
         difference = compare(result, wanted, rtol, atol)
         code = from_array(wanted).data_type
-        assert difference.matches, f"output {index}: {difference}\n{result.as_array(code)}\n{wanted}"
+        assert difference.matches, (
+            f"output {index}: {difference}\n{result.as_array(code)}\n{wanted}"
+        )
 
 
-def assert_matches(model, *feed_sets, reference=onnxruntime_outputs, atol=1e-4, lowers=True, **options):
+def assert_matches(
+    model, *feed_sets, reference=onnxruntime_outputs, atol=1e-4, lowers=True, **options
+):
     """Require an import without warnings that lowers in torch-mlir and matches in IREE."""
     result = import_model(model, ImportOptions(**options))
     assert [str(item) for item in result.diagnostics if item.severity == "warning"] == []
@@ -67,3 +78,26 @@ def assert_matches(model, *feed_sets, reference=onnxruntime_outputs, atol=1e-4, 
             actual = iree.run_module(binary, list(feeds.values()), scopes)
             assert_outputs(actual, reference(model, feeds), atol=atol)
     return result
+
+
+def form(label, text, *feeds, opset=17, gone="", constants=None, **settings):
+    """Describe one test of a rewrite. Each of `feeds` overrides some of the random inputs."""
+    return pytest.param((text, opset, constants or {}, feeds, gone.split(), settings), id=label)
+
+
+def assert_form(case):
+    """Require the right numbers, and that the operators that are to be `gone` are."""
+    text, opset, constants, overrides, gone, settings = case
+    model = parse(text, opset, **constants)
+    feeds = [random_feeds(model, seed, **given) for seed, given in enumerate(overrides)]
+    result = assert_matches(model, *feeds, **settings)
+    assert not set(gone) & {name.rpartition(".")[2] for name in operators(result.module)}
+
+
+def legalized(model, **options):
+    """Return a small model as it is just before it becomes MLIR."""
+    proto = run_pipeline(model, ImportOptions(**options), Report()).model.proto
+    for graph in walk_graphs(proto.graph):
+        for node in graph.node:
+            node.ClearField("name")  # ONNX Runtime wants them unique
+    return proto

@@ -85,7 +85,9 @@ def run_suite(
                 return stage(step, chosen)
             cache.mkdir(parents=True, exist_ok=True)
             files = {c.name: cache / _cache_key(step, c, modules[c.name]) for c in chosen}
-            for name, result in stage(step, (c for c in chosen if not files[c.name].exists())).items():
+            for name, result in stage(
+                step, (c for c in chosen if not files[c.name].exists())
+            ).items():
                 files[name].write_text(json.dumps([isinstance(result, Failure), result]))
             stored = {name: json.loads(file.read_text()) for name, file in files.items()}
             return {name: Failure(*r) if failed else r for name, (failed, r) in stored.items()}
@@ -156,4 +158,6 @@ def _outcome(
     else:
         numbers = "matches"
     reasons += [f"warned: {warning}" for warning in imported]
-    return Outcome("imports" if isinstance(lowered, Failure) else "lowers", numbers, " | ".join(reasons))
+    return Outcome(
+        "imports" if isinstance(lowered, Failure) else "lowers", numbers, " | ".join(reasons)
+    )

@@ -70,9 +70,13 @@ def update(importer: str, outcomes: Mapping[str, Outcome]) -> None:
         records[importer][name] = outcome
     with _RECORDS.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["case", *(f"{n}{suffix}" for n in IMPORTERS for suffix in ("", " in IREE"))])
+        writer.writerow(
+            ["case", *(f"{n}{suffix}" for n in IMPORTERS for suffix in ("", " in IREE"))]
+        )
         for case in load_cases():
-            writer.writerow([case, *(w for n in IMPORTERS for w in records[n].get(case, blank)[:2])])
+            writer.writerow(
+                [case, *(w for n in IMPORTERS for w in records[n].get(case, blank)[:2])]
+            )
     _TABLE.write_text(operator_table())
 
 

@@ -166,7 +166,9 @@ def find_conflict(args: argparse.Namespace) -> str | None:
         "several models need --output-dir": not is_batch and (args.more_inputs or is_list),
         "-j and --report need --output-dir": not is_batch and (args.jobs or args.report),
         "-j needs a positive number": args.jobs is not None and args.jobs < 1,
-        **{f"{flag} cannot go with --output-dir": is_batch and v for flag, v in single_only.items()},
+        **{
+            f"{flag} cannot go with --output-dir": is_batch and v for flag, v in single_only.items()
+        },
         "--json needs --inspect": args.json and not args.inspect,
         "--inputs needs --validate": args.inputs and not args.validate,
         "--inspect writes no module, so it cannot go with -o, --depfile or --validate": (

@@ -66,4 +66,6 @@ def _models_in(directory: Path) -> Iterator[Path]:
     with os_errors(f"search {quote(directory)}"):
         for folder, subfolders, names in os.walk(directory, onerror=refuse):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            yield from (Path(folder, n) for n in sorted(names) if n.lower().endswith(_MODEL_SUFFIXES))
+            yield from (
+                Path(folder, n) for n in sorted(names) if n.lower().endswith(_MODEL_SUFFIXES)
+            )

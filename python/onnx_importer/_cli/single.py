@@ -63,7 +63,12 @@ def _request(args: argparse.Namespace) -> Request:
         parameters = args.save_params_to or _default_parameter_file(Path(output))
     other_inputs = [path for _, path in args.freeze_input] + ([args.inputs] if args.inputs else [])
     return Request(
-        output, args.emit_bytecode, args.mlir_print_debuginfo, parameters, args.depfile, other_inputs
+        output,
+        args.emit_bytecode,
+        args.mlir_print_debuginfo,
+        parameters,
+        args.depfile,
+        other_inputs,
     )
 
 

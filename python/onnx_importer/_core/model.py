@@ -49,6 +49,7 @@ class Model:
     signature: dict[str, ValueType] = field(default_factory=dict)  # with the file's size names
     # Each dynamic input size has a symbol of ours, since the file's names can be any text.
     symbols: dict[str, str] = field(default_factory=dict)  # symbol: name for messages
+    settled: set[str] = field(default_factory=set)  # results that need no second rewrite
 
     @property
     def graph(self) -> GraphProto:

@@ -59,6 +59,11 @@ VALUE_OPERANDS: dict[str, tuple[int, ...]] = {
 }
 
 
+def is_random(node: NodeProto) -> bool:
+    is_training = node.op_type == "Dropout" and len(node.input) > 2
+    return is_training or node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))
+
+
 def value_operands(node: NodeProto) -> list[str]:
     positions = VALUE_OPERANDS.get(node.op_type)
     if positions is None or node.domain:

@@ -103,7 +103,9 @@ def _signature_attributes(model: Model, side: str, names: Sequence[str]) -> dict
     found = {f"torch.onnx_meta.{side}_names": _strings(names)}
     dim_names = [_dim_names(model, name) for name in names]
     if any(map(any, dim_names)):
-        found[f"torch.onnx_meta.{side}_dim_names"] = ir.ArrayAttr.get(list(map(_strings, dim_names)))
+        found[f"torch.onnx_meta.{side}_dim_names"] = ir.ArrayAttr.get(
+            list(map(_strings, dim_names))
+        )
     return found
 
 

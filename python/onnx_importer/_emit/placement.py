@@ -34,9 +34,7 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
     if options.elide_weights:
         if options.externalize_params:
             raise OnnxImportError("--elide-weights and --externalize-params exclude each other")
-        report.warning(
-            "the large weights are elided: the module compiles, but computes with zeros"
-        )
+        report.warning("the large weights are elided: the module compiles, but computes with zeros")
         return Placement(elides=True)
     if not options.externalize_params:
         return Placement()

@@ -66,7 +66,9 @@ class ControlFlow:
             return max(trips, 0)
         return trips if trips in self._model.symbols else None
 
-    def _scan(self, node: NodeProto, body: GraphProto, operands: list[ValueType]) -> list[ValueType]:
+    def _scan(
+        self, node: NodeProto, body: GraphProto, operands: list[ValueType]
+    ) -> list[ValueType]:
         states = max(len(operands) - attribute_value(node, "num_scan_inputs", 0), 0)
         input_axes = attribute_value(node, "scan_input_axes", [])
         length: Dim = None

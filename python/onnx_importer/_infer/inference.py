@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from onnx import NodeProto
+
 from onnx_importer._core import types
 from onnx_importer._core.constants import literal_tensors
 from onnx_importer._core.diagnostics import Report
@@ -19,7 +21,7 @@ from onnx_importer._infer.symbolic import infer_symbolically
 
 # The sweep and the symbolic engine each reach a fixed point in one pass. A further round is
 # needed only where one of them must unblock the other.
-_MAX_ROUNDS = 16
+_MAX_ROUNDS = 256
 
 
 class Inference:
@@ -31,12 +33,14 @@ class Inference:
         self._scratch = scratch
         self._report = report
         self._failed: set[str] = set()  # results of nodes whose operands do not fit
+        self._plainly_inferred: dict[str, types.ValueType] = {}
 
     def run(self) -> None:
         """Infer a prepared model."""
         model = self._model
         model.types.update({n: types.of_tensor(t) for n, t in literal_tensors(model).items()})
         infer_through_files(model, self._scratch)
+        self._plainly_inferred = dict(model.types)
         declared.drop_if_stale(model, self._report)
         self.complete()
         declared.drop_if_stale(model, self._report)
@@ -93,9 +97,23 @@ class Inference:
             return
         self._failed.update(sweep.failures)
         # A subgraph may never run with these shapes, but the main graph must.
-        always_run = {name for node in model.graph.node[:] for name in node.output[:]}
-        for name, failure in sweep.failures.items():
-            if name in always_run and self._options.check:
+        for node in model.graph.node[:]:
+            if not node.output or (failure := sweep.failures.get(node.output[0])) is None:
+                continue
+            if self._options.check and self._is_evident(node):
                 raise OnnxImportError(f"{failure}\n{NO_CHECK_REMEDY}")
-            if name in always_run:
-                self._report.warning(failure)
+            self._report.warning(failure)
+
+    def _is_evident(self, node: NodeProto) -> bool:
+        """Tell whether onnx's inference alone sees the node's operands as they are.
+
+        If it does not, ONNX Runtime loads the model, and its kernel may be more lenient.
+        """
+        plain = self._plainly_inferred
+        return all(
+            name in plain
+            and types.static_shape(plain[name]) == types.static_shape(self._model.type_of(name))
+            and types.is_ranked(plain[name])
+            for name in node.input
+            if name
+        )

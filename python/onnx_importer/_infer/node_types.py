@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import onnx
@@ -13,9 +14,9 @@ from onnx_importer._core.arrays import from_array
 from onnx_importer._core.graphs import attribute_value
 from onnx_importer._core.model import Model
 from onnx_importer._core.operands import value_operands
-from onnx_importer._core.schemas import find_schema
-from onnx_importer._core.types import UNKNOWN, TensorType, ValueType, Wrapper
-from onnx_importer._infer import sizes
+from onnx_importer._core.schemas import MICROSOFT, find_schema
+from onnx_importer._core.types import UNKNOWN, Shape, TensorType, ValueType, Wrapper
+from onnx_importer._infer import contrib, sizes
 from onnx_importer._infer.values import Values
 
 _SHAPE_OPERAND = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
@@ -36,6 +37,9 @@ class NodeTypes:
 
     def infer(self, node: NodeProto) -> list[ValueType]:
         """Return a type for each result, or fewer if little is known."""
+        if node.domain == MICROSOFT and node.op_type in contrib.MISTYPED and node.input:
+            tensors = [types.innermost(self._model.type_of(name)) for name in node.input]
+            return contrib.contrib_types(node, tensors, partial(self._as_standard, node))
         schema = find_schema(node.domain, node.op_type, self._opsets.get(node.domain, 0))
         if schema is None:
             return []
@@ -51,8 +55,41 @@ class NodeTypes:
                 return [Wrapper("sequence", operands[inputs[1]]) if any(inputs[1:2]) else first]
         if any(t == UNKNOWN for t in operands.values()):
             return self._despite_unknown_operands(node)
+        if (
+            node.op_type == "STFT"
+            and len(shape := types.innermost(operands[inputs[0]]).shape or ()) == 2
+        ):
+            # ONNX Runtime takes a real signal without its last axis.
+            operands[inputs[0]] = types.with_shape(operands[inputs[0]], (*shape, 1))
         results = self._ask_onnx(schema, node, operands)
+        if node.op_type == "Slice" and results and len(inputs) > 2:
+            return [types.refine(results[0], self._sliced(inputs))]
         return self._with_partial_shape(node, results)
+
+    def _as_standard(self, node: NodeProto, op_type: str, shapes: list[Shape]) -> Shape | None:
+        schema = find_schema("", op_type, 19)
+        assert schema is not None
+        operands: dict[str, ValueType] = {
+            f"x{i}": TensorType(TensorProto.FLOAT, shape) for i, shape in enumerate(shapes)
+        }
+        attributes = [item for item in node.attribute if item.name in schema.attributes]
+        standard = NodeProto(op_type=op_type, input=operands, output=["y"], attribute=attributes)
+        return types.innermost(self._ask_onnx(schema, standard, operands)[0]).shape
+
+    def _sliced(self, inputs: list[str]) -> ValueType:
+        """Whatever a Slice's bounds, the other axes keep their sizes."""
+        data = types.innermost(self._model.type_of(inputs[0]))
+        if any(inputs[3:4]):
+            known = self._values.exact(inputs[3])
+            axes = None if known is None else known.ravel().tolist()
+        else:
+            length = types.static_shape(self._model.type_of(inputs[1]))
+            axes = list(range(min(length[0], len(data.shape or ())))) if length else None
+        if axes is None or not data.shape:
+            return UNKNOWN
+        sliced = {axis % len(data.shape) for axis in axes}
+        sizes_left = (None if axis in sliced else size for axis, size in enumerate(data.shape))
+        return TensorType(data.dtype, tuple(sizes_left))
 
     def _despite_unknown_operands(self, node: NodeProto) -> list[ValueType]:
         if node.op_type == "Cast" and not node.domain:

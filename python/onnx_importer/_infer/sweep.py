@@ -36,7 +36,9 @@ class Sweep:
         self._node_types = NodeTypes(model, self.values)
         self._control_flow = ControlFlow(model, self.values, self.visit_graph)
 
-    def visit_graph(self, graph: GraphProto, arguments: Sequence[ValueType] = ()) -> list[ValueType]:
+    def visit_graph(
+        self, graph: GraphProto, arguments: Sequence[ValueType] = ()
+    ) -> list[ValueType]:
         """Type a graph, given the types of its arguments, and return those of its results."""
         self._assign([value.name for value in graph.input[:]], arguments, are_arguments=True)
         for tensor in graph.initializer[:]:

@@ -11,6 +11,8 @@ from onnx import ModelProto
 from onnx_importer._core import types
 from onnx_importer._core.model import Model
 from onnx_importer._core.types import Dim, TensorType
+from onnx_importer._core.schemas import MICROSOFT
+from onnx_importer._infer.contrib import MISTYPED
 from onnx_importer._infer.flat import flat_model, typed_value
 
 if TYPE_CHECKING:
@@ -23,6 +25,9 @@ _MAX_RETRIES = 8
 def infer_symbolically(model: Model, failed: Set[str]) -> bool:
     """Refine the model's types, and tell whether any gained something."""
     left_out, has_gained = set(failed), False
+    for op_type in MISTYPED:
+        for node in model.census.nodes.get((MICROSOFT, op_type), ()):
+            left_out.update(filter(None, node.output))
     for _ in range(_MAX_RETRIES):
         flat = _seeded_view(model, left_out)
         graph, culprit = _run_engine(flat)

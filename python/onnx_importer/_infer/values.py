@@ -15,10 +15,11 @@ from onnx_importer._core.constants import literal_tensors
 from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._core.graphs import constant_tensor, subgraphs
 from onnx_importer._core.model import Model
+from onnx_importer._core.node_writer import make_attribute
+from onnx_importer._core.operands import is_random
 from onnx_importer._core.weights import is_stub
 from onnx_importer._infer import sizes
 
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _SIZE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 
 
@@ -73,6 +74,7 @@ class Values:
                 pending.pop()
                 continue
             node = self._foldable_producer(current)
+            node = node and self._as_cast(node)
             reads = [] if node is None or node.op_type in ("Shape", "Size") else node.input[:]
             missing = [item for item in reads if item and item not in self._computed]
             if missing:
@@ -85,14 +87,25 @@ class Values:
         node = self.producers.get(name)
         if node is None or name in self.literals or node.domain or subgraphs(node):
             return None
-        if node.op_type.startswith(_RANDOM):
+        if is_random(node):
             return None
         # NonZero's size is unknown in advance, but its operand bounds it.
         return node if self._small_shape(name) is not None or node.op_type == "NonZero" else None
 
+    def _as_cast(self, node: NodeProto) -> NodeProto:
+        """CastLike needs only the type of its second operand."""
+        if node.op_type != "CastLike":
+            return node
+        cast = NodeProto(op_type="Cast", input=node.input[:1], output=node.output)
+        dtype = types.innermost(self._model.type_of(node.output[0])).dtype
+        cast.attribute.extend([*node.attribute, make_attribute("to", dtype)])
+        return cast
+
     def _small_shape(self, name: str) -> tuple[int, ...] | None:
         shape = types.static_shape(self._model.type_of(name))
-        return shape if shape is not None and math.prod(shape) <= limits.MAX_FOLDED_ELEMENTS else None
+        return (
+            shape if shape is not None and math.prod(shape) <= limits.MAX_FOLDED_ELEMENTS else None
+        )
 
     def _compute(self, name: str, node: NodeProto | None) -> Array | None:
         if (tensor := self.literals.get(name)) is not None:
@@ -132,7 +145,7 @@ class Values:
             return vector.astype(numpy_dtype(dtype))
         is_blank = all(entry is None for entry in vector.flat)
         # A size cast to bool is no longer that size.
-        is_lost = dtype == TensorProto.BOOL and self.producers[name].op_type == "Cast"
+        is_lost = dtype == TensorProto.BOOL and self.producers[name].op_type.startswith("Cast")
         return None if is_blank or is_lost else vector
 
     def _evaluate(self, name: str, node: NodeProto) -> Array | None:

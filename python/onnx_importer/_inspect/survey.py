@@ -136,6 +136,8 @@ def _operators(proto: ModelProto, opsets: dict[str, int]) -> list[dict[str, Any]
         elif not lowering.in_torch_mlir:
             status = "lowers in IREE only"
         else:
-            status = "lowers" if lowering.min_opset <= opsets.get("", 0) else "lowers in newer opset"
+            status = (
+                "lowers" if lowering.min_opset <= opsets.get("", 0) else "lowers in newer opset"
+            )
         rows.append({"domain": domain or "ai.onnx", "name": name, "count": count, "status": status})
     return rows

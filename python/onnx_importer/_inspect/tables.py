@@ -24,7 +24,11 @@ def render_tables(facts: dict[str, Any]) -> str:
         ("Weights", weights),
     ]
     operators = [
-        (f"{row['domain']}.{row['name']}".removeprefix("ai.onnx."), f"{row['count']:,}", row["status"])
+        (
+            f"{row['domain']}.{row['name']}".removeprefix("ai.onnx."),
+            f"{row['count']:,}",
+            row["status"],
+        )
         for row in facts["operators"]
     ]
     largest = [

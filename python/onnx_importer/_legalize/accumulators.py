@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,7 +9,7 @@ from onnx import TensorProto
 
 from onnx_importer._core.types import TensorType, ValueType
 from onnx_importer._legalize.site import Site
-from onnx_importer._legalize.value import Size, Value
+from onnx_importer._legalize.value import Value, product
 
 
 class Accumulator(Protocol):
@@ -61,7 +60,7 @@ class Growing:
         piece = self._piece
         rows = piece.unsqueeze(0) if self._axis is None else piece.move_axis(self._axis, 0)
         extents = rows.extents()
-        grown = self._n.concat([flat, rows.reshape([_product(extents)])], 0)
+        grown = self._n.concat([flat, rows.reshape([product(extents)])], 0)
         return [grown, self._n.vector([shape.take(0, 0) + extents[0], *extents[1:]])]
 
     def result(self, state: Sequence[Value]) -> Value:
@@ -72,9 +71,3 @@ class Growing:
         return rows if self._axis is None else rows.move_axis(0, self._axis)
 
 
-def _product(sizes: Sequence[Size]) -> Size:
-    result: Size = math.prod(size for size in sizes if isinstance(size, int))
-    for size in sizes:
-        if isinstance(size, Value):
-            result = size * result
-    return result

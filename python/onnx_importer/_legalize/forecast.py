@@ -79,7 +79,9 @@ def _low_opset(model: Model, options: ImportOptions) -> Iterable[str]:
     yield f"will not compile: opset {model.opset} is too old to lower {_nodes(nodes)}{hint}"
 
 
-def _obstacles(model: Model, obstacles: Sequence[Obstacle], options: ImportOptions) -> Iterable[str]:
+def _obstacles(
+    model: Model, obstacles: Sequence[Obstacle], options: ImportOptions
+) -> Iterable[str]:
     groups: dict[tuple[bool, str], list[NodeProto]] = {}
     for node, rule in obstacles:
         if find_lowering(node.domain, node.op_type) is not None or rule.is_silent:

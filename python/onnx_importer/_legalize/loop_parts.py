@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx import GraphProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
-from onnx_importer._core.types import TensorType, ValueType
+from onnx_importer._core.graphs import node_name
+from onnx_importer._core.node_writer import make_attribute
+from onnx_importer._opsets.instantiate import copy_graph
+from onnx_importer._core.types import TensorType, ValueType, Wrapper
 from onnx_importer._infer import is_counted
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
@@ -38,6 +41,31 @@ class LoopParts:
     def carried_types(self) -> list[ValueType]:
         return [value.type for value in self.carried]
 
+    @property
+    def tensor_positions(self) -> list[int]:
+        """The positions of the carried values that are not sequences."""
+        return [i for i, carried in enumerate(self.carried_types) if not isinstance(carried, Wrapper)]
+
+    @property
+    def collects(self) -> bool:
+        return bool(self.scanned) or len(self.tensor_positions) < len(self.carried)
+
+    def with_sequences(self, tensors: Sequence[Value]) -> list[Value]:
+        """Return a state in which each sequence is as it was at first.
+
+        That suits a body that only appends to them, and whose appends are then left unused.
+        """
+        given = dict(zip(self.tensor_positions, tensors, strict=False))
+        return [given.get(position, first) for position, first in enumerate(self.initial)]
+
+    def copy(self) -> LoopParts:
+        """Return the parts of a Loop like this one, whose body's values have other names."""
+        n = self._n
+        node = NodeProto(op_type="Loop", name=node_name(n.node), input=n.node.input)
+        node.attribute.append(make_attribute("body", copy_graph(self.body, n.node, n.model.names)))
+        n.sweep.visit(node)
+        return LoopParts(n.at(node))
+
     def run_body(self, index: Value, state: Sequence[Value]) -> None:
         """Add one iteration's nodes, after which the body's results can be used."""
         running = self._n.const(True, TensorProto.BOOL)
@@ -47,24 +75,14 @@ class LoopParts:
         ]
         self._n.inline(self.body, [*counters, *state])
 
-    def rebuild(
-        self,
-        initial: Sequence[Value],
-        state_types: Sequence[ValueType],
-        step: Callable[[Value, list[Value]], Sequence[Value]],
-    ) -> list[Value]:
-        """Add a Loop that ends as this one does. `step` must call `run_body`."""
-        n = self._n
-        if self.is_counted:
-            return counted_loop(n, self.trips, initial, state_types, step)
+    def counted(self, trips: Value) -> list[Value]:
+        """Add this Loop again, to run for exactly that many iterations."""
 
-        def body(index: Value, _: Value, *state: Value) -> list[Value]:
-            results = step(index, list(state))
-            return [self.condition_out, *results]
+        def step(index: Value, state: list[Value]) -> list[Value]:
+            self.run_body(index, state)
+            return [*self.updated, *self.scanned]
 
-        graph = n.subgraph([INDEX_TYPE, FLAG_TYPE, *state_types], body)
-        condition = self.condition or n.const(True, TensorProto.BOOL)
-        return n.ops(len(graph.output) - 1, "Loop", self.trips, condition, *initial, body=graph)
+        return counted_loop(self._n, trips, self.initial, self.carried_types, step)
 
 
 def counted_loop(

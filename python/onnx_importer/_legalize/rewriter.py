@@ -22,8 +22,9 @@ class Rewriter:
         self.applied: Counter[tuple[str, str]] = Counter()  # by operator and problem
         self.wanted_opset = 0
 
-    def rewrite_graph(self, graph: GraphProto, generation: int = 0) -> None:
-        assert generation < _MAX_GENERATIONS, "rules undo each other"
+    def rewrite_graph(self, graph: GraphProto, generation: int = 0) -> bool:
+        """Rewrite the graph, and tell whether anything in it changed."""
+        applied_before = self.applied.total()
         done, has_changed = [], False
         pending = [(node, generation) for node in reversed(graph.node[:])]
         while pending:
@@ -31,16 +32,18 @@ class Rewriter:
             assert age < _MAX_GENERATIONS, f"rules for {node.op_type} undo each other"
             if age:
                 self._sweep.visit(node)  # its operands may have gained types since it was made
+            # Bodies go first, since their new types may allow a better form of their loop.
+            if sum(self.rewrite_graph(subgraph, age) for subgraph in subgraphs(node)):
+                self._sweep.visit(node)
             replacement = self._replace(node)
             if replacement is None:
-                for subgraph in subgraphs(node):
-                    self.rewrite_graph(subgraph, age)
                 done.append(node)
             else:
                 pending += [(new, age + 1) for new in reversed(replacement)]
                 has_changed = True
         if has_changed:
             replace_all(graph.node, done)
+        return self.applied.total() > applied_before
 
     def _replace(self, node: NodeProto) -> list[NodeProto] | None:
         for rule in self._rules.matches(node, self._sweep):

@@ -98,7 +98,7 @@ class Site:
         context = Context(self.model.names, self.model.types, self.sweep.values.literals)
         for upgraded in upgrade_node(node, opset, self.model.opset, context):
             self.sweep.visit(upgraded)
-            self.nodes.append(upgraded)
+            self._owner.nodes.append(upgraded)
 
     def op(self, op_type: str, /, *inputs: Any, **attributes: Any) -> Value:
         return self.ops(1, op_type, *inputs, **attributes)[0]

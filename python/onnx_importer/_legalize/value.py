@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -67,6 +68,15 @@ class Value:
     @property
     def producer(self) -> NodeProto | None:
         return self._site.sweep.values.producers.get(self.name)
+
+    @property
+    def is_settled(self) -> bool:
+        return self.name in self._site.model.settled
+
+    def settled(self) -> Value:
+        """Record that a rewrite has allowed for how the back ends compute this value."""
+        self._site.model.settled.add(self.name)
+        return self
 
     def made_by(self, *op_types: str) -> Site | None:
         """Return the node that makes the value, past any Identity, if it is of such a type."""
@@ -191,6 +201,9 @@ class Value:
     def __rsub__(self, other: Any) -> Value:
         return self.like(other) - self
 
+    def __rfloordiv__(self, other: Any) -> Value:
+        return self.like(other) / self
+
     def __rtruediv__(self, other: Any) -> Value:
         return self.like(other) / self
 
@@ -232,3 +245,9 @@ def required(item: _T | None) -> _T:
     return item
 
 
+def product(sizes: Sequence[Size]) -> Size:
+    result: Size = math.prod(size for size in sizes if isinstance(size, int))
+    for size in sizes:
+        if isinstance(size, Value):
+            result = size * result
+    return result

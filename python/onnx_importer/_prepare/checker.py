@@ -11,8 +11,6 @@ from onnx_importer._core.graphs import describe_node, operator_name, subgraphs, 
 from onnx_importer._core.model import Model
 
 
-
-
 def run_checker(model: Model) -> None:
     proto = ModelProto()
     proto.CopyFrom(model.proto)

@@ -74,7 +74,9 @@ def _require_known(flag: str, given: Iterable[str], known: Iterable[str], noun: 
     for name in given:
         if name not in names:
             choices = listing([quote(choice) for choice in names], 20) or "none"
-            raise OnnxImportError(f"{flag}: there is no {noun} {quote(name)}\nThe model has {choices}.")
+            raise OnnxImportError(
+                f"{flag}: there is no {noun} {quote(name)}\nThe model has {choices}."
+            )
 
 
 def _size(flag: str, name: str, size: object) -> int:

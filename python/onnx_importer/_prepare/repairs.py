@@ -70,7 +70,9 @@ def _separate_inputs_from_initializers(
     if model.proto.ir_version < 4:
         missing = [quote(t.name) for t in graph.initializer if t.name not in inputs]
         if missing:
-            report.note(f"repaired: accepted initializers missing from the inputs: {listing(missing)}")
+            report.note(
+                f"repaired: accepted initializers missing from the inputs: {listing(missing)}"
+            )
     _resolve_overlap(graph, overridden=inputs & options.frozen_inputs.keys())
     for op_type in ("If", "Loop", "Scan"):
         for node in model.census.nodes.get(("", op_type), ()):

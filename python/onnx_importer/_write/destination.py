@@ -48,7 +48,9 @@ class Destination:
         self._cleanup.close()
 
     def errors(self) -> contextlib.AbstractContextManager[None]:
-        return os_errors(f"write {self.label}", "Check the path and the free space. No file was changed.")
+        return os_errors(
+            f"write {self.label}", "Check the path and the free space. No file was changed."
+        )
 
     def open(self, binary: bool) -> int | Callable[[bytes], object]:
         if self._path == STDOUT:
@@ -61,7 +63,9 @@ class Destination:
             self._descriptor = self._stage() if self.is_file else os.open(self._path, os.O_WRONLY)
             self._cleanup.callback(os.close, self._descriptor)
         if binary and os.isatty(self._descriptor):
-            raise OnnxImportError("binary output is not written to a terminal\nName a file with -o.")
+            raise OnnxImportError(
+                "binary output is not written to a terminal\nName a file with -o."
+            )
         return self._descriptor
 
     def _stage(self) -> int:

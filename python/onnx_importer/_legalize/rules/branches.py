@@ -18,6 +18,6 @@ def _take_branch(n: Site) -> list[Value]:
     return [result.apply("Identity") for result in n.inline(taken)]
 
 
-@rejects("If", "need an If's condition to be a scalar or a vector", lambda n: n.x.rank > 1)
+@rejects("If", "need a scalar as an If's condition", lambda n: n.x.shape not in ((), (1,)))
 def _scalar_condition(n: Site) -> list[Value]:
     return n.again([n.x.reshape([])])

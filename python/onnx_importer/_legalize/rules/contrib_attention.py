@@ -6,9 +6,11 @@ import math
 
 from onnx import TensorProto as T
 
+from onnx_importer._core.schemas import MICROSOFT
+from onnx_importer._legalize.rule import miscomputes
 from onnx_importer._legalize.rules.contrib_basic import contrib, plus
 from onnx_importer._legalize.site import Site
-from onnx_importer._legalize.value import CannotRewriteError, Value
+from onnx_importer._legalize.value import CannotRewriteError, Size, Value
 
 
 def split_heads(x: Value, heads: int) -> Value:
@@ -86,3 +88,96 @@ def _multi_head_attention(n: Site) -> list[Value]:
     if past_key:
         key, value = n.concat([past_key, key], 2), n.concat([past_value, value], 2)
     return [_attend(n, query, key, value, mask, score_bias), key, value]
+
+
+def _rotate(n: Site, x: Value, positions: Value, cosines: Value, sines: Value, by_pairs: int) -> Value:
+    """Rotate the first features of each head. The positions are [batch, length]."""
+    half = cosines.size(1)
+    cos, sin = (table.take(positions, 0).unsqueeze(1) for table in (cosines, sines))
+    if by_pairs:
+        a, b = x.slice(3, 0, 2 * half, 2), x.slice(3, 1, 2 * half, 2)
+    else:
+        a, b = x.slice(3, 0, half), x.slice(3, half, 2 * half)
+    halves = [a * cos - b * sin, a * sin + b * cos]
+    if by_pairs:
+        pairs = n.concat([part.unsqueeze(4) for part in halves], 4)
+        halves = [pairs.reshape([*x.extents()[:3], 2 * half])]
+    return n.concat([*halves, x.slice(3, 2 * half)] if 2 * half < x.size(3) else halves, 3)
+
+
+def _is_odd_rotation(n: Site) -> bool:
+    is_whole = n.x.shape[-1] == 2 * n.input(2).size(1) and not n.attr("rotary_embedding_dim", 0)
+    return not (is_whole and n.x.rank == 4 and n.input(1).rank == 2) or n.attr("interleaved", 0)
+
+
+@miscomputes("RotaryEmbedding", "rotate only whole, split heads", _is_odd_rotation, domain=MICROSOFT)
+def _rotary_embedding(n: Site) -> Value:
+    x, positions, cosines, sines = n.operands(4)
+    if n.attr("is_packed_batching", 0):
+        raise CannotRewriteError
+    if x.rank == 3:
+        x = split_heads(x, n.attr("num_heads", 0) or x.size(2) // (2 * cosines.size(1)))
+    if positions.rank < 2:  # only the first position
+        positions = (n.arange(x.extent(2)) + positions).unsqueeze(0)
+    rotated = _rotate(n, x, positions, cosines, sines, n.attr("interleaved", 0))
+    return merge_heads(rotated) if n.x.rank == 3 else rotated
+
+
+_GROUP_QUERY_ATTRIBUTES = {
+    *("num_heads", "kv_num_heads", "scale", "softcap", "local_window_size"),
+    *("do_rotary", "rotary_interleaved", "causal"),
+}
+
+
+@miscomputes("GroupQueryAttention", "mishandle GroupQueryAttention's cache", domain=MICROSOFT)
+def _group_query_attention(n: Site) -> list[Value]:
+    query, key, value, past_key, past_value, last, total, cosines, sines, positions = n.operands(10)
+    is_plain = all(n.attr(a) in (0, -1, "NONE") for a in n.attrs(*_GROUP_QUERY_ATTRIBUTES) if "epsilon" not in a)
+    if any(n.inputs[10:]) or any(n.outputs[3:]) or not is_plain or not n.attr("causal", 1):
+        raise CannotRewriteError
+    heads, shared = n.attr("num_heads"), n.attr("kv_num_heads")
+    if key:
+        query, key, value = split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)
+    else:
+        packed = split_heads(query, heads + 2 * shared)
+        query, key = packed.slice(1, 0, heads), packed.slice(1, heads, heads + shared)
+        value = packed.slice(1, heads + shared)
+    batch, _, length, width = query.extents()
+    longest, lengths = total.cast(T.INT64).reshape([]), last.cast(T.INT64).reshape([batch, 1]) + 1
+    # A first prompt starts at position 0, however much of it is padding.
+    starts = longest.equals(length).where(0, lengths - length)
+    steps = starts + n.arange(length)
+    if n.attr("do_rotary", 0):
+        by_pairs = n.attr("rotary_interleaved", 0)
+        query, key = (_rotate(n, x, positions or steps, cosines, sines, by_pairs) for x in (query, key))
+    # The cache is either a buffer with room to spare, or just as long as the past.
+    slots = longest.apply("Max", past_key.extent(2)) if past_key else length
+    key, value = (_cached(n, *pair, starts, slots) for pair in ((past_key, key), (past_value, value)))
+
+    grouped = query.reshape([batch, shared, length * (heads // shared), width])
+    scale = n.attr("scale", 0.0) or 1 / math.sqrt(query.size(3))
+    scores = ((grouped @ key.transpose([0, 1, 3, 2])) * scale).cast(T.FLOAT)
+    if cap := n.attr("softcap", 0.0):
+        scores = (scores / cap).apply("Tanh") * cap
+    age = steps.unsqueeze(1, 3) - n.arange(slots)
+    is_hidden = (age < 0) | ~(n.arange(slots) < lengths.unsqueeze(1, 2))
+    if (window := n.attr("local_window_size", -1)) >= 0:
+        is_hidden |= age > window - 1
+    scores = is_hidden.where(-1e30, scores.reshape([batch, heads, length, slots]))
+    weights = scores.apply("Softmax", axis=3).cast(value.dtype)
+    mixed = weights.reshape([batch, shared, length * (heads // shared), slots]) @ value
+    return [merge_heads(mixed.reshape([batch, heads, length, width])), key, value]
+
+
+def _cached(n: Site, past: Value, new: Value, starts: Value, slots: Size) -> Value:
+    """Return the past of each sample, followed at once by its new entries, and then by zeros."""
+    if not past:
+        return new
+    batch, heads, length, width = new.extents()
+    places = n.arange(slots)
+    source = (places < starts).where(places, places - starts + past.extent(2))
+    is_used = (places < starts + length).unsqueeze(1, 3)
+    indices = source.clamp(0, past.extent(2) + length - 1).unsqueeze(1, 3)
+    joined = n.concat([past, new], 2)
+    picked = n.op("GatherElements", joined, indices.expand([batch, heads, slots, width]), axis=2)
+    return is_used.where(picked, 0)

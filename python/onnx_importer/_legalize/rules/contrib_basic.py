@@ -9,7 +9,7 @@ from onnx import NodeProto
 
 from onnx_importer._core.lowerings import ADOPTED_BY_STANDARD
 from onnx_importer._core.schemas import MICROSOFT
-from onnx_importer._legalize.rule import NO_LOWERING, Rule, Rewrite, miscomputes, rejects
+from onnx_importer._legalize.rule import NO_LOWERING, Rewrite, Rule, miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
 

@@ -35,7 +35,8 @@ def _skip_layer_norm(n: Site) -> list[Value]:
 
 @rejects(
     "SkipSimplifiedLayerNormalization",
-    "mishandle SkipSimplifiedLayerNormalization",
+    "mix up the further results of SkipSimplifiedLayerNormalization",
+    lambda n: len(n.outputs) > 1 or n.input(3),
     domain=MICROSOFT,
 )
 def _skip_rms_norm(n: Site) -> list[Value]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
+from onnx_importer._core.schemas import MICROSOFT
+from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.rules.contrib_basic import contrib, plus
 from onnx_importer._legalize.rules.quantization import dequantize, quantize
 from onnx_importer._legalize.site import Site
@@ -61,6 +63,34 @@ def _quantized_where(n: Site) -> Value:
     condition, *operands, y_scale, y_zero = n.operands(9)
     chosen = condition.where(dequantize(*operands[:3]), dequantize(*operands[3:]))
     return quantize(chosen, y_scale, y_zero, operands[0].dtype)
+
+
+def _lacks_zero_point(n: Site) -> bool:
+    count = 8 if n.op_type in ("QLinearAdd", "QLinearMul") else 5
+    return not all(n.operands(count)) or bool(n.attr("channels_last", 0))
+
+
+def _by_real_operator(n: Site) -> Value:
+    """Dequantize, apply the standard operator of that name, and quantize."""
+    op_type = n.op_type.removeprefix("QLinear")
+    *operands, y_scale, y_zero = n.operands(8 if op_type in ("Add", "Mul") else 5)
+    real = [dequantize(*operands[i : i + 3]) for i in range(0, len(operands), 3)]
+    attributes = n.attrs("channels_last")
+    if n.attr("channels_last", 0):
+        result = n.op(op_type, real[0].move_axis(-1, 1), **attributes).move_axis(1, -1)
+    else:
+        result = n.op(op_type, *real, **attributes)
+    return quantize(result, y_scale, y_zero, n.x.dtype)
+
+
+_reduce_mean = contrib("QLinearReduceMean")(_by_real_operator)
+_other_forms = rejects(
+    "QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearAveragePool "
+    "QLinearGlobalAveragePool",
+    "need all zero points, and channels first",
+    _lacks_zero_point,
+    domain=MICROSOFT,
+)(_by_real_operator)
 
 
 def _unpack(n: Site, packed: Value, bits: int) -> Value:

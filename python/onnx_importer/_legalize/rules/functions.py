@@ -52,7 +52,9 @@ def _body(n: Site, schema: defs.OpSchema, opset: int) -> FunctionProto:
         if depends_on_node
         else schema.function_opset_versions
     )
-    version = max((v for v in versions if v <= opset), default=required(min(versions, default=None)))
+    version = max(
+        (v for v in versions if v <= opset), default=required(min(versions, default=None))
+    )
     if depends_on_node:
         operands = [types.to_proto(value.type) if value else TypeProto() for value in n.inputs]
         try:

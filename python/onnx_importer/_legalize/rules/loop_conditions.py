@@ -1,11 +1,11 @@
-"""Gives Loops a trip count. The back ends run every Loop for its trip count, whatever its condition."""
+"""Gives Loops a trip count, which is all that the back ends heed."""
 
 from __future__ import annotations
 
 from onnx import TensorProto
 
 from onnx_importer._core.graphs import names_defined, walk_graphs
-from onnx_importer._legalize.loop_parts import LoopParts, counted_loop, scalar
+from onnx_importer._legalize.loop_parts import LoopParts, scalar
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
@@ -28,12 +28,7 @@ def _count_trips(n: Site) -> list[Value]:
         trips = trips.apply("Min", scalar(loop.trips)) if loop.trips else trips
     if loop.condition:
         trips = scalar(loop.condition).where(trips, 0)
-
-    def step(index: Value, state: list[Value]) -> list[Value]:
-        loop.run_body(index, state)
-        return [*loop.updated, *loop.scanned]
-
-    return counted_loop(n, trips, loop.initial, loop.carried_types, step)
+    return loop.counted(trips)
 
 
 def _counter_trips(n: Site, loop: LoopParts) -> Value:
@@ -64,6 +59,8 @@ def _counter_trips(n: Site, loop: LoopParts) -> Value:
     return (distance.apply("Max", 1) + (stride - 1)) // stride
 
 
-@rejects("Loop", "reject a Loop without a condition", lambda n: not n.input(1) and not has_condition(n))
+@rejects(
+    "Loop", "reject a Loop without a condition", lambda n: not n.input(1) and not has_condition(n)
+)
 def _add_condition(n: Site) -> list[Value]:
     return n.again([n.x, n.const(True, TensorProto.BOOL), *n.inputs[2:]])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_importer._core.types import Wrapper
+from onnx_importer._core.graphs import walk_nodes
 from onnx_importer._legalize.accumulators import Accumulator, Growing, Rows
-from onnx_importer._legalize.loop_parts import LoopParts
+from onnx_importer._legalize.loop_parts import LoopParts, counted_loop
 from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.rules.sequences import elements
 from onnx_importer._legalize.site import Site
@@ -19,33 +19,26 @@ class _Collected(NamedTuple):
     axis: int | None = None  # along which the pieces are concatenated, if they are not stacked
 
 
-def _collects(n: Site) -> bool:
-    loop = LoopParts(n)
-    return bool(loop.scanned) or any(isinstance(t, Wrapper) for t in loop.carried_types)
-
-
-@rejects("Loop", "reject a Loop with scan outputs or sequences", _collects)
+@rejects("Loop", "reject a Loop with scan outputs or sequences", lambda n: LoopParts(n).collects)
 def _carry_collections(n: Site) -> list[Value]:
     loop = LoopParts(n)
-    sequences = {
-        position: _appended(n, loop, position)
-        for position, carried in enumerate(loop.carried_types)
-        if isinstance(carried, Wrapper)
-    }
+    if not loop.is_counted:
+        raise CannotRewriteError  # other rules count it first
+    sequences = require_only_appended(n, loop)
     prefixes = {position: elements(loop.initial[position]) for position in sequences}
-    plain = [position for position in range(len(loop.initial)) if position not in sequences]
+    plain = loop.tensor_positions
     collected = [*sequences.values(), *map(_Collected, loop.scanned)]
     accumulators = [_accumulator(n, loop, item) for item in collected]
 
     def step(index: Value, state: list[Value]) -> list[Value]:
-        # The insertions into the old sequences are left without a use, and so disappear.
-        given = dict(zip(plain, state, strict=False))
-        loop.run_body(index, [given.get(i, first) for i, first in enumerate(loop.initial)])
+        loop.run_body(index, loop.with_sequences(state))
         parts = zip(accumulators, _split(state[len(plain) :], accumulators), strict=True)
         grown = [value for item, part in parts for value in item.append(part, index)]
         return [*(loop.updated[position] for position in plain), *grown]
 
-    final = loop.rebuild(
+    final = counted_loop(
+        n,
+        loop.trips,
         [*(loop.initial[i] for i in plain), *(v for item in accumulators for v in item.initial)],
         [*(loop.carried[i].type for i in plain), *(t for item in accumulators for t in item.types)],
         step,
@@ -58,19 +51,22 @@ def _carry_collections(n: Site) -> list[Value]:
     return [*(results[position] for position in sorted(results)), *joined[len(sequences) :]]
 
 
+def require_only_appended(n: Site, loop: LoopParts) -> dict[int, _Collected]:
+    """Return what is appended to each carried sequence, by position."""
+    positions = sorted(set(range(len(loop.carried))) - set(loop.tensor_positions))
+    return {position: _appended(n, loop, position) for position in positions}
+
+
 def _appended(n: Site, loop: LoopParts, position: int) -> _Collected:
     """Return what the body appends to a sequence that it does nothing else with."""
     users, carried = n.sweep.values.users, loop.carried[position]
     insert = required(loop.updated[position].made_by("SequenceInsert"))
-    is_only_grown = insert.x.source == carried.name and not insert.input(2)
-    for start, end in ((carried.name, insert.x.name), (insert.y.name, loop.updated[position].name)):
-        name = end
-        while is_only_grown:
-            is_only_grown = len(users.get(name, ())) == 1
-            if name == start:
-                break
-            name = required(n.value(name).producer).input[0]
-    if not is_only_grown:
+    if insert.x.source != carried.name or insert.input(2):
+        raise CannotRewriteError
+    readers = (node for node in walk_nodes(loop.body.node) if node.op_type != "Identity")
+    reads = [n.value(name).source for node in readers for name in node.input]
+    reads += [value.source for value in loop.updated]
+    if reads.count(carried.name) != 1 or reads.count(insert.y.name) != 1:
         raise CannotRewriteError
     piece = insert.input(1)
     if piece.is_static:
@@ -88,7 +84,7 @@ def _appended(n: Site, loop: LoopParts, position: int) -> _Collected:
 
 
 def _accumulator(n: Site, loop: LoopParts, item: _Collected) -> Accumulator:
-    trips = loop.trips.known if loop.is_counted else None
+    trips = loop.trips.known
     if trips is not None and trips.item() > 0 and item.piece.is_static and all(item.piece.sizes):
         return Rows(n, item.piece, int(trips.item()))
     return Growing(n, item.piece, item.axis)

@@ -38,7 +38,9 @@ _trailing_omissions = Rule(
 
 def _foldable(n: Site) -> list[int]:
     operands = ((index, n.input(index)) for index in VALUE_OPERANDS[n.op_type])
-    return [i for i, value in operands if value and not value.is_literal and value.known is not None]
+    return [
+        i for i, value in operands if value and not value.is_literal and value.known is not None
+    ]
 
 
 @rejects(" ".join(VALUE_OPERANDS), "need its shape operands as literals", _foldable)

@@ -5,17 +5,11 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._legalize.rule import miscomputes, rejects
+from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
 
-BYTES = (T.INT8, T.UINT8)
-_FLOAT8_LIMITS = {
-    T.FLOAT8E4M3FN: 448,
-    T.FLOAT8E4M3FNUZ: 240,
-    T.FLOAT8E5M2: 57344,
-    T.FLOAT8E5M2FNUZ: 57344,
-}
+_BYTES = (T.INT8, T.UINT8)
 
 
 def quantize(value: Value, scale: Value, zero: Value, dtype: int) -> Value:
@@ -57,7 +51,7 @@ def _spread(n: Site, parameter: Value, dtype: int) -> Value:
 def _is_plain(n: Site, quantized: Value, real: Value) -> bool:
     scale = n.input(1)
     return (
-        quantized.dtype in BYTES
+        quantized.dtype in _BYTES
         and real.dtype == scale.dtype == T.FLOAT
         and not n.attr("block_size", 0)
         and n.attr("precision", T.FLOAT) in (0, T.FLOAT)
@@ -108,15 +102,3 @@ def _add_zero_point(n: Site) -> list[Value]:
 )
 def _positive_axis(n: Site) -> list[Value]:
     return n.again(axis=n.attr("axis") % n.x.rank)
-
-
-def _needs_saturation(n: Site) -> bool:
-    return n.y.dtype in _FLOAT8_LIMITS and bool(n.attr("saturate", 1)) and n.x.dtype != n.y.dtype
-
-
-@miscomputes("Cast CastLike", "do not saturate a cast to float8", _needs_saturation)
-def _saturate(n: Site) -> list[Value]:
-    x, limit = n.x.cast(T.FLOAT), _FLOAT8_LIMITS[n.y.dtype]
-    # Comparisons, since they leave a NaN alone.
-    bounded = (x > limit).where(limit, (x < -limit).where(-limit, x))
-    return n.again([bounded, *n.inputs[1:]], saturate=0)

@@ -107,4 +107,6 @@ def _map_elements(n: Site) -> list[Value]:
         n.inline(copy_graph(n.attr("body"), n.node, n.model.names), arguments)
         for arguments in zip(*columns, strict=False)
     ]
-    return [n.op("SequenceConstruct", *column) for column in zip(*required(rows or None), strict=True)]
+    return [
+        n.op("SequenceConstruct", *column) for column in zip(*required(rows or None), strict=True)
+    ]

@@ -1,0 +1,17 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("numeric")
+
+# Seeded and quick by default. For a longer search: pytest --hypothesis-profile=long
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=50, **_COMMON)
+settings.register_profile("long", max_examples=5000, **_COMMON)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    """A temporary directory, which is also the current one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
