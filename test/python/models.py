@@ -22,7 +22,7 @@ def parse(text, opset=17, functions="", **arrays):
 
 
 def floats(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape), np.float32)
 
 
 def external(name, dims, location, dtype=TensorProto.FLOAT, **keys):

@@ -62,7 +62,7 @@ def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
 
 
 def assert_matches(
-    model, *feed_sets, reference=onnxruntime_outputs, atol=1e-4, lowers=True, **options
+    model, *feed_sets, reference=onnxruntime_outputs, rtol=1e-3, atol=1e-4, **options
 ):
     """Require an import without warnings that lowers in torch-mlir and matches in IREE."""
     result = import_model(model, ImportOptions(**options))
@@ -70,13 +70,13 @@ def assert_matches(
     with tempfile.TemporaryDirectory() as directory:
         module, binary = Path(directory, "module.mlirbc"), Path(directory, "module.vmfb")
         result.save(module)
-        if lowers and not options.get("externalize_params"):
+        if not options.get("externalize_params"):
             backends.lower(module)
         iree.compile_module(module, binary)
         scopes = {"model": result.parameter_index()} if options.get("externalize_params") else {}
         for feeds in feed_sets or [random_feeds(model)]:
             actual = iree.run_module(binary, list(feeds.values()), scopes)
-            assert_outputs(actual, reference(model, feeds), atol=atol)
+            assert_outputs(actual, reference(model, feeds), rtol, atol)
     return result
 
 

@@ -69,7 +69,9 @@ def _export(name: str, dynamo: bool, static: bool, directory: Path) -> None:
             self.network = network
 
         def forward(self, x: Any) -> Any:
-            return self.network(x).last_hidden_state
+            # Without a mask, GPT-2 takes a path that the older exporter cannot trace.
+            mask = {"attention_mask": torch.ones_like(x)} if name == "gpt2" else {}
+            return self.network(x, **mask).last_hidden_state
 
     generator = np.random.default_rng(0)
     sample = generator.standard_normal(subject.shape, np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,13 @@ from onnx_importer._core import types
 from onnx_importer._core.arrays import from_array
 from onnx_importer._core.graphs import attribute_value
 from onnx_importer._core.model import Model
-from onnx_importer._core.operands import value_operands
+from onnx_importer._core.operands import REDUCTIONS, value_operands
 from onnx_importer._core.schemas import MICROSOFT, find_schema
 from onnx_importer._core.types import UNKNOWN, Shape, TensorType, ValueType, Wrapper
 from onnx_importer._infer import contrib, sizes
 from onnx_importer._infer.values import Values
 
+_AXES_OPERATORS = (*REDUCTIONS, "Squeeze", "Unsqueeze")
 _SHAPE_OPERAND = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 
 
@@ -64,7 +66,21 @@ class NodeTypes:
         results = self._ask_onnx(schema, node, operands)
         if node.op_type == "Slice" and results and len(inputs) > 2:
             return [types.refine(results[0], self._sliced(inputs))]
+        if node.op_type in _AXES_OPERATORS and results and any(inputs[1:]):
+            return [types.refine(results[0], self._ranked_by_axes(node))]
         return self._with_partial_shape(node, results)
+
+    def _ranked_by_axes(self, node: NodeProto) -> ValueType:
+        """The number of axes fixes the rank, even if they are known only at run time."""
+        data = types.innermost(self._model.type_of(node.input[0]))
+        length = types.static_shape(self._model.type_of(node.input[1]))
+        if data.shape is None or length is None or not 0 < (count := math.prod(length)) <= 64:
+            return UNKNOWN
+        if node.op_type == "Unsqueeze":
+            count = -count
+        elif node.op_type != "Squeeze" and attribute_value(node, "keepdims", 1):
+            count = 0
+        return TensorType(data.dtype, (None,) * (len(data.shape) - count))
 
     def _as_standard(self, node: NodeProto, op_type: str, shapes: list[Shape]) -> Shape | None:
         schema = find_schema("", op_type, 19)

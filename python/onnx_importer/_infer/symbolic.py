@@ -6,9 +6,10 @@ import re
 from collections.abc import Set
 from typing import TYPE_CHECKING
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from onnx_importer._core import types
+from onnx_importer._core.constants import literal_tensors
 from onnx_importer._core.model import Model
 from onnx_importer._core.types import Dim, TensorType
 from onnx_importer._core.schemas import MICROSOFT
@@ -24,10 +25,7 @@ _MAX_RETRIES = 8
 
 def infer_symbolically(model: Model, failed: Set[str]) -> bool:
     """Refine the model's types, and tell whether any gained something."""
-    left_out, has_gained = set(failed), False
-    for op_type in MISTYPED:
-        for node in model.census.nodes.get((MICROSOFT, op_type), ()):
-            left_out.update(filter(None, node.output))
+    left_out, has_gained = {*failed, *_guessed_results(model)}, False
     for _ in range(_MAX_RETRIES):
         flat = _seeded_view(model, left_out)
         graph, culprit = _run_engine(flat)
@@ -39,8 +37,36 @@ def infer_symbolically(model: Model, failed: Set[str]) -> bool:
     return has_gained
 
 
+def _guessed_results(model: Model) -> list[str]:
+    """Return the results for which the engine would give a wrong type, or guess one."""
+    nodes, literals = model.census.nodes, literal_tensors(model)
+    guessed = [node for name in MISTYPED for node in nodes.get((MICROSOFT, name), ())]
+    # Without constant axes, it takes every dynamic size to be above 1.
+    squeezes = (node for node in nodes.get(("", "Squeeze"), ()) if not node.attribute)
+    guessed += [node for node in squeezes if literals.keys().isdisjoint(node.input[1:])]
+    return [name for node in guessed for name in node.output if name]
+
+
+def _hide_slice_bounds(model: Model, graph: GraphProto) -> None:
+    """The engine takes a dynamic axis to be long enough for any Slice, so it may not know them."""
+    shapes = {node.output[0] for node in model.census.nodes.get(("", "Shape"), ())}
+    for node in graph.node:
+        if node.op_type != "Slice" or node.domain or node.input[0] in shapes:
+            continue
+        if types.static_shape(model.type_of(node.input[0])) is not None:
+            continue
+        if len(node.input) < 3:  # the bounds are attributes, which the sweep can read
+            node.domain = "hidden"
+            continue
+        unknown = typed_value(model, node.input[1])
+        unknown.name = node.input[1] = model.names.fresh("start")
+        graph.input.append(unknown)
+
+
 def _seeded_view(model: Model, left_out: Set[str]) -> ModelProto:
     flat = flat_model(model, left_out)
+    flat.opset_import.add(domain="hidden", version=1)
+    _hide_slice_bounds(model, flat.graph)
     for index, node in enumerate(flat.graph.node):
         node.name = f"node-{index}"
         known = (name for name in node.output if name in model.types)

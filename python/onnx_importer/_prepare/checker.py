@@ -14,8 +14,8 @@ from onnx_importer._core.model import Model
 def run_checker(model: Model) -> None:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
-    # Before version 4, every initializer had to be an input too.
-    proto.ir_version = max(proto.ir_version, 4)
+    # Like ONNX Runtime, hold no model to the narrower rules of an old IR version.
+    proto.ir_version = max(proto.ir_version, onnx.IR_VERSION)
     # The checker insists on a shape for these, though it does not use it.
     placeholder = types.to_proto(types.TensorType(TensorProto.FLOAT, ()))
     for value in (*proto.graph.input, *proto.graph.output):
@@ -35,7 +35,7 @@ def _blame(model: Model, proto: ModelProto, message: str) -> tuple[str, str]:
     if "Bad node spec" not in message:
         return model.label, message
     context = checker.C.CheckerContext()
-    context.ir_version = min(proto.ir_version, onnx.IR_VERSION)
+    context.ir_version = onnx.IR_VERSION
     context.opset_imports = model.opsets
     parents = []
     for node in walk_nodes(proto.graph.node):

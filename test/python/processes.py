@@ -1,0 +1,29 @@
+"""Runs the command line in a process of its own, for what only a process can show."""
+
+import os
+import resource
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "onnx_importer"]
+
+
+def start(*arguments, limits=None, command=COMMAND, **settings):
+    def set_limits():
+        for kind, limit in (limits or {}).items():
+            resource.setrlimit(kind, (limit, limit))
+
+    settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **settings}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    return subprocess.Popen(
+        [*command, *map(str, arguments)], preexec_fn=set_limits, env=environment, **settings
+    )
+
+
+def run(*arguments, status=0, **settings):
+    """Require the exit status and no traceback, and return stdout's bytes and stderr's text."""
+    with start(*arguments, **settings) as process:
+        output, errors = process.communicate(timeout=300)
+    assert process.returncode == status, errors
+    assert b"Traceback" not in errors
+    return output, errors.decode()

@@ -1,0 +1,75 @@
+"""Models as exporters write them. Those from the Hugging Face hub are skipped offline."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from devtools import backends
+from numeric import assert_matches
+from onnx_importer import ImportOptions, import_model
+
+ROOT = Path(__file__).parents[2]
+
+
+def download(repository, name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, name)
+    except Exception as error:  # the client has many kinds for being offline
+        pytest.skip(f"cannot download {repository}: {type(error).__name__}")
+
+
+def sentences(batch, length):
+    ids = np.random.default_rng(length).integers(1000, 20000, (batch, length))
+    mask = np.ones_like(ids)
+    mask[-1, length // 2 :] = 0
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("model.onnx", {"opset_version": 17}), ("model.onnx", {}), ("model_quantized.onnx", {})],
+)
+def test_minilm(name, options):
+    model = download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}")
+    # One rounding that tips the other way spreads through a quantized model, so it gets one input.
+    feeds = [sentences(2, 9)] if "quantized" in name else [sentences(2, 9), sentences(1, 17)]
+    assert_matches(model, *feeds, rtol=0, atol=1e-4, **options)
+
+
+@pytest.mark.parametrize(
+    ("repository", "name"),
+    [
+        ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+        ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    ],
+)
+def test_speech_models_lower(repository, name, tmp_path):
+    import_model(download(repository, name), ImportOptions(strict=True)).save(tmp_path / "m.mlirbc")
+    backends.lower(tmp_path / "m.mlirbc")
+
+
+@pytest.mark.parametrize("name", ["dlrm_opset11.onnx", "dlrm_dynamo.onnx"])
+def test_dlrm_for_any_bag_offsets(name):
+    generator = np.random.default_rng(0)
+    patterns = [[0, 2, 3, 6], [0, 0, 0, 0], [0, 8, 8, 8], [0, 1, 1, 7], [3, 4, 5, 8]]
+    feeds = [
+        {
+            "x": generator.random((4, 13), np.float32),
+            "lS_o": np.int64([patterns[(first + i) % 5] for i in range(3)]),
+            "lS_i": generator.integers(0, 30, (3, 8)),
+        }
+        for first in range(5)
+    ]
+    assert_matches(ROOT / "test/python/data" / name, *feeds, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["dlrm", "embedding"])
+def test_example(name):
+    done = subprocess.run([sys.executable, ROOT / f"examples/{name}.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "IREE matches ONNX Runtime" in done.stdout
