@@ -95,7 +95,9 @@ def compare_with_onnxruntime(model: Path, feeds: Feeds, actual: NDArray[Any]) ->
     print(f"\nIREE matches ONNX Runtime: max error {np.abs(actual - expected).max():.2g}")
 
 
-def random_external_tensor(directory: Path, name: str, dims: Sequence[int], seed: int) -> TensorProto:
+def random_external_tensor(
+    directory: Path, name: str, dims: Sequence[int], seed: int
+) -> TensorProto:
     """Write random floats to a file of their own, and return the tensor that points at it.
 
     A protobuf message holds at most 2 GB, so a larger tensor cannot go through raw_data or

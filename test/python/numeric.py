@@ -15,6 +15,7 @@ from onnx_importer import ImportOptions, import_model
 from onnx_importer._core.arrays import from_array, numpy_dtype
 from onnx_importer._core.diagnostics import Report
 from onnx_importer._core.graphs import walk_graphs
+from onnx_importer._core.types import to_proto
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._validate import iree
 from onnx_importer._validate.comparison import compare
@@ -96,8 +97,10 @@ def assert_form(case):
 
 def legalized(model, **options):
     """Return a small model as it is just before it becomes MLIR."""
-    proto = run_pipeline(model, ImportOptions(**options), Report()).model.proto
-    for graph in walk_graphs(proto.graph):
+    imported = run_pipeline(model, ImportOptions(**options), Report()).model
+    for graph in list(walk_graphs(imported.graph)):
+        for value in graph.input:
+            value.type.CopyFrom(to_proto(imported.type_of(value.name)))
         for node in graph.node:
             node.ClearField("name")  # ONNX Runtime wants them unique
-    return proto
+    return imported.proto

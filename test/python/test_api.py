@@ -19,7 +19,13 @@ def model():
 
 
 def test_public_surface():
-    assert onnx_importer.__all__ == ["Diagnostic", "ImportOptions", "ImportResult", "OnnxImportError", "import_model"]
+    assert onnx_importer.__all__ == [
+        "Diagnostic",
+        "ImportOptions",
+        "ImportResult",
+        "OnnxImportError",
+        "import_model",
+    ]
     members = [name for name in vars(onnx_importer.ImportResult) if not name.startswith("_")]
     assert members == ["diagnostics", "module", "save", "parameter_index"]
     public = {path.name for path in importlib.resources.files(onnx_importer).iterdir()}

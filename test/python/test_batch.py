@@ -22,10 +22,14 @@ def number_in(path):
 
 
 def test_paths_are_mirrored_and_failures_reported(work, capfd):
-    for number, path in enumerate(["zoo/a/model.onnx", "zoo/b/model.onnx", "extra/c.onnx", "d.onnx"]):
+    for number, path in enumerate(
+        ["zoo/a/model.onnx", "zoo/b/model.onnx", "extra/c.onnx", "d.onnx"]
+    ):
         numbered(number, path)
     (work / "zoo/broken.onnx").write_text("no model")
-    (work / "list").write_bytes(b"\xef\xbb\xbf# models\r\n\r\nextra/c.onnx \r\nzoo/a/model.onnx\r\n")
+    (work / "list").write_bytes(
+        b"\xef\xbb\xbf# models\r\n\r\nextra/c.onnx \r\nzoo/a/model.onnx\r\n"
+    )
     with pytest.raises(OnnxImportError, match=r"imported 4 of 5 models .* 1 failed: 'zoo/broken"):
         cli("zoo", "@list", "--output-dir", "out", "d.onnx", "-j", 2, "--report", "report.json")
     assert "'zoo/broken.onnx': error:" in capfd.readouterr().err
@@ -69,7 +73,9 @@ def test_death_in_the_middle(work, victim):
     numbered(3, "c.onnx")
     with start("a.onnx", "b.onnx", "c.onnx", "--output-dir", "out", "--temp-dir", "tmp") as process:
         worker, writer = blocked_worker(process)
-        os.kill(*((worker, signal.SIGKILL) if victim == "worker" else (process.pid, signal.SIGTERM)))
+        os.kill(
+            *((worker, signal.SIGKILL) if victim == "worker" else (process.pid, signal.SIGTERM))
+        )
         messages = process.communicate(timeout=60)[1].decode()
         os.close(writer)
     assert os.listdir("tmp") == []

@@ -22,7 +22,9 @@ WEIGHTS = np.arange(2000, dtype=np.float32)
 
 @pytest.fixture
 def model(work):
-    return write(parse("(float[N, 2000] x) => (float[N, 2000] y) { y = Add(x, w) }", w=WEIGHTS), "m.onnx")
+    return write(
+        parse("(float[N, 2000] x) => (float[N, 2000] y) { y = Add(x, w) }", w=WEIGHTS), "m.onnx"
+    )
 
 
 def test_every_way_to_the_output_gives_the_same_bytes(model, work, capfd):
@@ -161,7 +163,9 @@ def test_depfile_escapes_names(work):
     data.write_bytes(bytes(8))
     write(holding(external("w", [2], data.name)), "m.onnx")
     cli("m.onnx", "-o", "out.mlir", "--depfile", "out.d")
-    assert (work / "out.d").read_text() == f"out.mlir: \\\n  {work}/m.onnx \\\n  {work}/a\\ b\\#$$.bin\n"
+    assert (
+        work / "out.d"
+    ).read_text() == f"out.mlir: \\\n  {work}/m.onnx \\\n  {work}/a\\ b\\#$$.bin\n"
 
 
 def test_inspect_shows_all_it_can_and_then_fails(work, capfd):
@@ -182,7 +186,9 @@ def test_inspect_shows_all_it_can_and_then_fails(work, capfd):
     with pytest.raises(OnnxImportError, match="2 data files"):
         cli(write(model, "m.onnx"), "--inspect", "--json")
     facts = json.loads(capfd.readouterr().out)
-    assert facts["inputs"] == [{"name": "x", "type": "float[batch,4]", "dtype": "float", "shape": ["batch", 4]}]
+    assert facts["inputs"] == [
+        {"name": "x", "type": "float[batch,4]", "dtype": "float", "shape": ["batch", 4]}
+    ]
     assert (facts["internal_bytes"], facts["external_bytes"]) == (12, 8520)
     assert [(f["status"], f["bytes"], f["needed_bytes"]) for f in facts["data_files"]] == [
         ("ok", 400, 400),

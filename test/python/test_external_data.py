@@ -46,7 +46,9 @@ def test_tensors_in_attributes_subgraphs_and_functions(work):
         node.attribute[0].CopyFrom(helper.make_attribute("value", tensors.pop()))
     for branch in model.graph.node[1].attribute:
         branch.g.initializer.append(tensors.pop())
-    assert set(imported(write(model, "m.onnx")).values()) == {DATA[4 * i :][:6000] for i in range(4)}
+    assert set(imported(write(model, "m.onnx")).values()) == {
+        DATA[4 * i :][:6000] for i in range(4)
+    }
 
 
 def test_small_external_tensor_reaches_inference(work):
@@ -91,7 +93,9 @@ def test_hard_link_and_hub_cache(work):
     assert imported("snapshot/model.onnx")["w"] == DATA
 
 
-@pytest.mark.parametrize(("link", "target", "location"), [("w", "../other/w", "w"), ("d", "../other", "d/w")])
+@pytest.mark.parametrize(
+    ("link", "target", "location"), [("w", "../other/w", "w"), ("d", "../other", "d/w")]
+)
 def test_other_links_need_the_flag(work, link, target, location):
     model = model_at("model/m.onnx", location)
     (work / "other").mkdir()
@@ -149,7 +153,9 @@ def test_one_message_for_all_missing_and_short_files(work):
         imported(model)
     lines = str(caught.value).splitlines()
     assert "52 data files" in lines[0]
-    assert "'short.bin' is too short: it has 100 bytes; tensor 't0' needs a file of 8000" in lines[1]
+    assert (
+        "'short.bin' is too short: it has 100 bytes; tensor 't0' needs a file of 8000" in lines[1]
+    )
     assert "'model.onnx.data' is missing" in lines[2]
     assert "there is a 'model.onnx_data'" in lines[2]
     assert lines[-3:-1] == ["  and 47 more", f"Searched in '{work}'."]

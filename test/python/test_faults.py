@@ -93,7 +93,10 @@ def test_broken_text(site, suffix):
 
 def nested_ifs(depth):
     def embed(message, field, payload):  # protobuf itself refuses such depths
-        return delimited_header(message.DESCRIPTOR.fields_by_name[field].number, len(payload)) + payload
+        return (
+            delimited_header(message.DESCRIPTOR.fields_by_name[field].number, len(payload))
+            + payload
+        )
 
     def leaf(name):
         return parse(f"() => (float[1] {name}) {{ {name} = Neg(x) }}").graph
@@ -102,10 +105,14 @@ def nested_ifs(depth):
     for i in range(depth):
         node = helper.make_node("If", ["c"], [f"y{i}"], else_branch=leaf(f"e{i}"))
         branch = AttributeProto(name="then_branch", type=AttributeProto.GRAPH).SerializeToString()
-        node = node.SerializeToString() + embed(NodeProto, "attribute", branch + embed(AttributeProto, "g", body))
+        node = node.SerializeToString() + embed(
+            NodeProto, "attribute", branch + embed(AttributeProto, "g", body)
+        )
         body = GraphProto(name="g", output=leaf(f"y{i}").output).SerializeToString()
         body += embed(GraphProto, "node", node)
-    return parse("(float[1] x, bool c) => () {}").SerializeToString() + embed(ModelProto, "graph", body)
+    return parse("(float[1] x, bool c) => () {}").SerializeToString() + embed(
+        ModelProto, "graph", body
+    )
 
 
 def test_nesting_limit(site):
@@ -121,7 +128,9 @@ def test_nesting_limit(site):
 def test_output_is_an_input(site, flag, spelling):
     os.symlink("model/w.bin", "symbolic")
     os.link("model/m.onnx", "hard")
-    assert_refused(site, "which this import reads", *ARGUMENTS, "--externalize-params", flag, spelling)
+    assert_refused(
+        site, "which this import reads", *ARGUMENTS, "--externalize-params", flag, spelling
+    )
 
 
 def test_stdout_is_the_model(site):
@@ -218,7 +227,9 @@ def test_data_that_changes_after_the_import(site):
 
 def test_concurrent_imports_write_nothing_beside_the_model(site):
     os.utime("model", (0, 0))
-    processes = [start("model/m.onnx", "-o", f"{i}.mlir", stdout=subprocess.DEVNULL) for i in range(4)]
+    processes = [
+        start("model/m.onnx", "-o", f"{i}.mlir", stdout=subprocess.DEVNULL) for i in range(4)
+    ]
     assert [process.communicate()[1] for process in processes] == [b""] * 4
     assert {(site / f"{i}.mlir").read_text() for i in range(4)} == {(site / "0.mlir").read_text()}
     assert resources((site / "0.mlir").read_text())["w"] == DATA

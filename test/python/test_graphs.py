@@ -75,7 +75,10 @@ def test_repeated_initializers_that_differ(count):
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("a = Add(x, b) b = Neg(a) y = Neg(b)", "cycle through the value 'a': Add node 'a', Neg node 'b'"),
+        (
+            "a = Add(x, b) b = Neg(a) y = Neg(b)",
+            "cycle through the value 'a': Add node 'a', Neg node 'b'",
+        ),
         ("y = Add(x, y)", "cycle"),
         ("y = Add(x, ghost)", "'ghost' is used by Add node 'y', but nothing defines it"),
         ("z = Neg(x)", "'y' is a graph output, but nothing defines it"),
@@ -137,8 +140,13 @@ def test_innermost_name_wins():
 
 
 def test_outputs_that_repeat_or_are_inputs_or_initializers():
-    model = parse("(float[2] x) => (float[2] y, float[2] x, float[2] w, float[2] y) { y = Neg(x) }", w=floats(2))
-    assert_matches(model, reference=lambda _, feeds: [-feeds["x"], feeds["x"], floats(2), -feeds["x"]])
+    model = parse(
+        "(float[2] x) => (float[2] y, float[2] x, float[2] w, float[2] y) { y = Neg(x) }",
+        w=floats(2),
+    )
+    assert_matches(
+        model, reference=lambda _, feeds: [-feeds["x"], feeds["x"], floats(2), -feeds["x"]]
+    )
 
 
 def test_functions_nest_overload_and_pass_attributes():
@@ -152,7 +160,9 @@ def test_functions_nest_overload_and_pass_attributes():
         }""",
         functions=function("Leaky", leaky, "<slope: float = 0.25> (a) => (b)")
         + function("Leaky", "b = Neg(a)", header='overload: "negated",')
-        + function("Outer", "x = f.Leaky<slope: float = @gain>(a) b = Add(x, a)", "<gain> (a) => (b)")
+        + function(
+            "Outer", "x = f.Leaky<slope: float = @gain>(a) b = Add(x, a)", "<gain> (a) => (b)"
+        )
         + function("Old", "b = Softmax(a)", "(a) => (b, a)", opset=11),
     )
 
@@ -174,7 +184,10 @@ def chain_of_functions(count, calls):
 @pytest.mark.parametrize(
     ("functions", "message"),
     [
-        (function("F0", "b = f.G(a)") + function("G", "b = f.F0(a)"), "'F0' is recursive, through 'F0', 'G'"),
+        (
+            function("F0", "b = f.G(a)") + function("G", "b = f.F0(a)"),
+            "'F0' is recursive, through 'F0', 'G'",
+        ),
         (chain_of_functions(60, 2), "more than 2,000,000 nodes"),
         (chain_of_functions(150, 1), "nests calls more than 100 deep"),
         (function("F0", "b = Add(a, x)"), "nothing defines it"),

@@ -53,7 +53,9 @@ def test_frozen_input_is_a_constant():
     model = parse("(float[2, 6] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }")
     feeds = {"x": floats(2, 6)}
     frozen = {"s": np.int32([3, 4])}
-    assert_matches(model, feeds, frozen_inputs=frozen, reference=lambda *_: [feeds["x"].reshape(3, 4)])
+    assert_matches(
+        model, feeds, frozen_inputs=frozen, reference=lambda *_: [feeds["x"].reshape(3, 4)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,10 @@ def test_frozen_input_is_a_constant():
     [
         ({"dims": {"bach": 1}}, "no named input dimension 'bach'\nThe model has 'batch', 'length'"),
         ({"input_shapes": {"z": (1,)}}, "no input 'z'\nThe model has 'x', 'gain'"),
-        ({"input_shapes": {"x": (1, 2, 3)}}, r"does not fit input 'x', which is float\[batch,length,12\]"),
+        (
+            {"input_shapes": {"x": (1, 2, 3)}},
+            r"does not fit input 'x', which is float\[batch,length,12\]",
+        ),
         ({"input_shapes": {"x": (1, 2, 12)}, "dims": {"batch": 4}}, "does not fit"),
         ({"frozen_inputs": {"gain": np.full((1, 1, 1, 1), 0.1)}}, "cannot hold the given float64"),
         ({"dims": {"batch": -1}}, "-1 is not a size"),
@@ -88,7 +93,9 @@ def test_declared_type_loses_with_a_warning(nodes, declared, expected):
 
 
 def test_declared_type_fills_what_inference_cannot_know():
-    model = parse("(float[2] x) => (float[] y) <float[3, 4] h> { h = custom.Op(x) y = Transpose(h) }")
+    model = parse(
+        "(float[2] x) => (float[] y) <float[3, 4] h> { h = custom.Op(x) y = Transpose(h) }"
+    )
     assert result_types(model) == ["[4,3]"]
 
 
@@ -120,7 +127,9 @@ def test_no_size_is_assumed_to_be_large():
 
 
 def test_long_chain_in_which_each_shape_needs_the_last():
-    steps = (f"s{i} = Shape(v{i}) t{i} = Abs(s{i}) v{i + 1} = Reshape(v{i}, t{i})" for i in range(1200))
+    steps = (
+        f"s{i} = Shape(v{i}) t{i} = Abs(s{i}) v{i + 1} = Reshape(v{i}, t{i})" for i in range(1200)
+    )
     model = parse(f"(float[2, 3] v0) => (float[] v1200) {{ {' '.join(steps)} }}")
     assert result_types(model) == ["[2,3]"]
 
@@ -168,8 +177,18 @@ def test_inferred_sizes_are_those_at_run_time(steps, dims):
     assert "N" in dims or "?" not in inferred
 
 
+def test_plain_shape_arithmetic_is_folded_only_for_fixed_sizes():
+    static = parse(
+        HEADS.replace("batch", "2").replace("length", "5"), zero=[0], two=[2], rest=[3, -1]
+    )
+    assert operators(text_of(static)) == ["Shape", "Slice", "Concat", "Reshape", "Mul"]
+    assert operators(text_of(heads(), dims={"batch": 2, "length": 5})) == ["Reshape", "Mul"]
+
+
 def test_working_model_keeps_its_operators_and_opset():
-    model = parse("(float[2, 3] x) => (float[] y) { h = Gemm(x, w) y = Relu(h) }", 11, w=floats(3, 4))
+    model = parse(
+        "(float[2, 3] x) => (float[] y) { h = Gemm(x, w) y = Relu(h) }", 11, w=floats(3, 4)
+    )
     assert text_of(model) == text_of(model, legalize=False)
     assert "opset_version = 11" in text_of(model)
 
@@ -179,7 +198,11 @@ def test_working_model_keeps_its_operators_and_opset():
     [
         ("y = custom.Op(x)", {}, r"no lowering for custom.Op \(1 node: 'y'\)"),
         ("y = Squeeze(x)", {}, r"unknown rank at Squeeze \(1 node: 'y'\); --dim"),
-        ("s = Cast<to = 8>(x) y = Cast<to = 1>(s)", {}, r"unsupported dtype string at Cast \(1 node: 's'\)"),
+        (
+            "s = Cast<to = 8>(x) y = Cast<to = 1>(s)",
+            {},
+            r"unsupported dtype string at Cast \(1 node: 's'\)",
+        ),
         ("y = Softsign(x)", {"opset_version": 17}, "too old to lower Softsign.*--opset-version 22"),
         ("y = com.microsoft.Gelu(x)", {"legalize": False}, "try without --no-legalize"),
         ("y = LpNormalization(x)", {"legalize": False}, "the result would be wrong"),

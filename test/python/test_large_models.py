@@ -26,7 +26,9 @@ def write_marked(file, size):
 def external_model(directory, size, dtype=TensorProto.UINT8, count=None):
     with (directory / "w.bin").open("wb") as file:
         write_marked(file, size)
-    return write(holding(external("w", [count or size], "w.bin", dtype), opset=21), directory / "m.onnx")
+    return write(
+        holding(external("w", [count or size], "w.bin", dtype), opset=21), directory / "m.onnx"
+    )
 
 
 def internal_model(directory, size, field=TensorProto.RAW_DATA_FIELD_NUMBER):
@@ -59,13 +61,17 @@ def in_hex(data):
     [
         external_model,
         internal_model,
-        lambda directory, size: internal_model(directory, size, TensorProto.FLOAT_DATA_FIELD_NUMBER),
+        lambda directory, size: internal_model(
+            directory, size, TensorProto.FLOAT_DATA_FIELD_NUMBER
+        ),
     ],
     ids=["external", "raw_data", "float_data"],
 )
 def test_every_output_form(build, tmp_path):
     model = build(tmp_path, SIZE)
-    text, bytecode, parameters = (tmp_path / name for name in ("o.mlir", "o.mlirbc", "o_params.irpa"))
+    text, bytecode, parameters = (
+        tmp_path / name for name in ("o.mlir", "o.mlirbc", "o_params.irpa")
+    )
     run(model, "-o", text, "--opset-version", 23, limits=CAP)
     assert_holds(text, in_hex(HEAD), in_hex(TAIL) + b'"', 2 * SIZE + 1)
     run(model, "-o", bytecode, limits=CAP)
@@ -77,7 +83,9 @@ def test_every_output_form(build, tmp_path):
 def test_nibbles_are_unpacked_as_a_stream(tmp_path):
     model = external_model(tmp_path, SIZE // 2, TensorProto.UINT4, SIZE)
     run(model, "-o", tmp_path / "o.mlirbc", limits=CAP)
-    head, tail = (bytes(n for byte in part for n in (byte & 15, byte >> 4)) for part in (HEAD, TAIL))
+    head, tail = (
+        bytes(n for byte in part for n in (byte & 15, byte >> 4)) for part in (HEAD, TAIL)
+    )
     assert_holds(tmp_path / "o.mlirbc", head, tail, SIZE)
 
 
@@ -93,7 +101,12 @@ def test_live_module_maps_its_weights(tmp_path):
     script = "import onnx_importer, sys; r = onnx_importer.import_model(sys.argv[1]); r.module; r.save(sys.argv[2])"
     output = tmp_path / "o.mlirbc"
     model = external_model(tmp_path, 2 * SIZE)
-    run(model, output, command=[sys.executable, "-c", script], limits={resource.RLIMIT_DATA: 400 << 20})
+    run(
+        model,
+        output,
+        command=[sys.executable, "-c", script],
+        limits={resource.RLIMIT_DATA: 400 << 20},
+    )
     assert_holds(output, HEAD, TAIL, 2 * SIZE)
 
 
@@ -103,7 +116,9 @@ def test_more_data_files_than_descriptors(tmp_path):
         with (tmp_path / f"w{i}").open("wb") as file:
             file.write(b"file%05d" % i)
             file.truncate(4100)
-    model = write(holding(*(external(f"w{i}", [1025], f"w{i}") for i in range(count))), tmp_path / "m.onnx")
+    model = write(
+        holding(*(external(f"w{i}", [1025], f"w{i}") for i in range(count))), tmp_path / "m.onnx"
+    )
     assert run(model, limits=limits)[0].count(in_hex(b"file")) == count
     assert run(model, "--emit-bytecode", limits=limits)[0].count(b"file0") == count
     script = """if True:
@@ -112,4 +127,7 @@ def test_more_data_files_than_descriptors(tmp_path):
         print(str(import_model(sys.argv[1]).module).count("0x0800000066696C65"))
         print(len(import_model(sys.argv[1], ImportOptions(externalize_params=True)).parameter_index()))
     """
-    assert run(model, command=[sys.executable, "-c", script], limits=limits)[0].split() == [b"10000"] * 2
+    assert (
+        run(model, command=[sys.executable, "-c", script], limits=limits)[0].split()
+        == [b"10000"] * 2
+    )

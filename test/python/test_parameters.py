@@ -17,8 +17,12 @@ from onnx_importer._validate import iree
 
 PARAMETERS = ImportOptions(externalize_params=True)
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")
-WIDENED = [ml_dtypes.int4, ml_dtypes.uint4, *(getattr(ml_dtypes, f"float8_{name}") for name in FLOAT8)]
-NATIVE = [ml_dtypes.bfloat16, *"f2 f4 i1 i2 i4 i8 u1 u2 u4 u8 bool c8".split()]
+WIDENED = [
+    ml_dtypes.int4,
+    ml_dtypes.uint4,
+    *(getattr(ml_dtypes, f"float8_{name}") for name in FLOAT8),
+]
+NATIVE = [ml_dtypes.bfloat16, *["f2", "f4", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool", "c8"]]
 
 
 def keys(text):
@@ -28,7 +32,9 @@ def keys(text):
 def stored(path):
     """Read a parameter file with its format's own library."""
     if Path(path).suffix == ".safetensors":
-        return {k: bytes(entry["data"]) for k, entry in safetensors.deserialize(Path(path).read_bytes())}
+        return {
+            k: bytes(entry["data"]) for k, entry in safetensors.deserialize(Path(path).read_bytes())
+        }
     index = runtime.ParameterIndex()
     index.load(str(path))
     return {key: bytes(entry.file_view) for key, entry in index.items()}
@@ -113,7 +119,9 @@ def test_flags_of_iree_import_onnx(work):
 
 @pytest.mark.parametrize("name", ["p.irpa", "p.safetensors"])
 def test_file_without_parameters(work, name):
-    import_model(parse("(float x) => (float y) { y = Neg(x) }"), PARAMETERS).save("o.mlir", parameters=name)
+    import_model(parse("(float x) => (float y) { y = Neg(x) }"), PARAMETERS).save(
+        "o.mlir", parameters=name
+    )
     assert stored(name) == {}
 
 
@@ -125,7 +133,9 @@ def test_key_that_iree_cannot_find_in_safetensors(work):
     assert list(stored("p.irpa")) == ['a"b']
 
 
-@pytest.mark.parametrize("flags", ["--externalize-params --no-save-params", "--inspect", "--elide-weights"])
+@pytest.mark.parametrize(
+    "flags", ["--externalize-params --no-save-params", "--inspect", "--elide-weights"]
+)
 def test_no_large_weight_is_read(work, monkeypatch, capfd, flags):
     with open("w.bin", "wb") as file:
         file.truncate(10**10)

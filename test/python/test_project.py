@@ -45,7 +45,11 @@ def test_records_meet_the_targets_and_explain_every_wrong_number():
 def test_a_worse_outcome_is_a_regression():
     outcome = conformance_records.Outcome
     assert conformance_records.regressions("ours", {"abs": outcome("lowers", "not run")}) == []
-    for worse in (outcome("imports", "not run"), outcome("lowers", "fails"), outcome("lowers", "wrong")):
+    for worse in (
+        outcome("imports", "not run"),
+        outcome("lowers", "fails"),
+        outcome("lowers", "wrong"),
+    ):
         assert len(conformance_records.regressions("ours", {"abs": worse})) == 1
 
 
@@ -53,7 +57,9 @@ def test_a_worse_outcome_is_a_regression():
 def test_pip_install_wins_the_shared_script_name(source, tmp_path):
     """The new environment borrows the other dependencies, but pip installs torch-mlir itself."""
     checkout = tmp_path / "checkout"
-    shutil.copytree(ROOT / "python", checkout / "python", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "python", checkout / "python", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, checkout)
     pip = [sys.executable, "-m", "pip", "--quiet"]
@@ -65,7 +71,15 @@ def test_pip_install_wins_the_shared_script_name(source, tmp_path):
         call(*pip, "wheel", "--no-deps", "-w", tmp_path, checkout)
         (target,) = tmp_path.glob("onnx_importer-*.whl")
     else:
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+        git = [
+            "git",
+            "-c",
+            "user.name=test",
+            "-c",
+            "user.email=test@example.com",
+            "-c",
+            "commit.gpgsign=false",
+        ]
         for step in (["init"], ["add", "."], ["commit", "-m", "Test"]):
             call(*git, *step, cwd=checkout)
         target = f"git+file://{checkout}"
@@ -80,13 +94,24 @@ def test_pip_install_wins_the_shared_script_name(source, tmp_path):
             os.symlink(entry, borrowed / entry.name)
     (packages / "borrowed.pth").write_text(str(borrowed))
     scripts = environment / "bin"
-    call(scripts / "python", *pip[1:], "install", "--no-compile", "--find-links", tmp_path, target, cwd=tmp_path)
+    call(
+        scripts / "python",
+        *pip[1:],
+        "install",
+        "--no-compile",
+        "--find-links",
+        tmp_path,
+        target,
+        cwd=tmp_path,
+    )
     shutil.rmtree(checkout)
 
     model = shutil.copytree(ROOT / "examples/linear", tmp_path / "linear") / "model.onnxtxt"
     for name in ("torch-mlir-import-onnx", "onnx-importer"):
         assert "torch.onnx_meta.input_names" in call(scripts / name, model, cwd=tmp_path)
-    assert "torch-mlir-import-onnx runs onnx-importer" in call(scripts / "onnx-importer", "--version")
+    assert "torch-mlir-import-onnx runs onnx-importer" in call(
+        scripts / "onnx-importer", "--version"
+    )
     (scripts / "torch-mlir-import-onnx").write_text("from torch_mlir.tools.import_onnx import x")
     assert "runs torch-mlir's importer" in call(scripts / "onnx-importer", "--version")
     shutil.rmtree(environment)

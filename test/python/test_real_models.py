@@ -70,6 +70,8 @@ def test_dlrm_for_any_bag_offsets(name):
 
 @pytest.mark.parametrize("name", ["dlrm", "embedding"])
 def test_example(name):
-    done = subprocess.run([sys.executable, ROOT / f"examples/{name}.py"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / f"examples/{name}.py"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert "IREE matches ONNX Runtime" in done.stdout

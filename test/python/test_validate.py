@@ -11,7 +11,9 @@ from onnx_importer._validate import validation
 @pytest.fixture
 def model(work):
     """A model that ONNX Runtime cannot load by itself, since its data is elsewhere."""
-    proto = parse("(float[N, 50] x, float g) => (float[N, 40] y) { h = MatMul(x, w) y = Mul(h, g) }")
+    proto = parse(
+        "(float[N, 50] x, float g) => (float[N, 40] y) { h = MatMul(x, w) y = Mul(h, g) }"
+    )
     proto.graph.initializer.append(external("w", [50, 40], "w.bin"))
     (work / "data").mkdir()
     floats(50, 40).tofile("data/w.bin")
@@ -47,7 +49,9 @@ def test_wrong_inputs(model, arrays, message):
 
 
 def test_mismatch_names_the_first_node_that_diverges(work, capfd):
-    text = "(float[2, 3, 4] x) => (float[] y) { a = Relu(x) b = Hardmax<axis = 1>(a) y = Add(b, x) }"
+    text = (
+        "(float[2, 3, 4] x) => (float[] y) { a = Relu(x) b = Hardmax<axis = 1>(a) y = Add(b, x) }"
+    )
     with pytest.raises(OnnxImportError, match="first node that diverges is Hardmax node 'b'"):
         cli(write(parse(text, 11), "m.onnx"), "--no-legalize", "--validate", "-o", "out.mlir")
     assert "MISMATCH" in capfd.readouterr().out

@@ -117,7 +117,9 @@ class Bench:
         inputs.small_models(self.source, _BATCH)
         ours = self.run(f"{_BATCH:,} small models", "ours", command)
         sample = [
-            self.imports("One small model", "torch-mlir", self.source / f"{i}/model.onnx", repeats=1)
+            self.imports(
+                "One small model", "torch-mlir", self.source / f"{i}/model.onnx", repeats=1
+            )
             for i in range(_BATCH_SAMPLE)
         ]
         del self.rows[1 - _BATCH_SAMPLE :]
@@ -139,7 +141,9 @@ class Bench:
             )
             ratio = (large.wall - startup) / (small.wall - startup)
             label = f"Ten times the {name}: wall time less start-up"
-            yield Target(label, None if small.failure or large.failure else ratio, 15, 11, "x as long")
+            yield Target(
+                label, None if small.failure or large.failure else ratio, 15, 11, "x as long"
+            )
 
 
 _SECTIONS = ("text", "copy", "memory", "graphs", "models", "batch", "growth")

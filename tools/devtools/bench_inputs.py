@@ -13,7 +13,10 @@ _node = helper.make_node
 
 
 def _save(
-    directory: Path, nodes: Sequence[NodeProto], tensors: Iterable[TensorProto] = (), opset: int = 17
+    directory: Path,
+    nodes: Sequence[NodeProto],
+    tensors: Iterable[TensorProto] = (),
+    opset: int = 17,
 ) -> Path:
     inputs = [
         helper.make_tensor_value_info("v0", TensorProto.FLOAT, [2, _WIDTH]),
@@ -84,7 +87,13 @@ def branches(directory: Path, count: int) -> Path:
         return helper.make_graph([_node(op_type, [f"v{i}"], [result.name])], "branch", [], [result])
 
     nodes = [
-        _node("If", ["flag"], [f"v{i + 1}"], then_branch=branch("Relu", i), else_branch=branch("Neg", i))
+        _node(
+            "If",
+            ["flag"],
+            [f"v{i + 1}"],
+            then_branch=branch("Relu", i),
+            else_branch=branch("Neg", i),
+        )
         for i in range(count)
     ]
     return _save(directory, nodes)
@@ -97,7 +106,9 @@ def initializers(directory: Path, count: int) -> Path:
 
 
 def data_files(directory: Path, count: int) -> Path:
-    path = _save(directory, _lookups(count), (_external(f"w{i}", 2, f"w{i}", 0) for i in range(count)))
+    path = _save(
+        directory, _lookups(count), (_external(f"w{i}", 2, f"w{i}", 0) for i in range(count))
+    )
     for i in range(count):
         (directory / f"w{i}").write_bytes(bytes(2 * _WIDTH * 4))
     return path
@@ -115,7 +126,9 @@ def shape_arithmetic(directory: Path, count: int) -> Path:
 
 def functions(directory: Path, count: int) -> Path:
     """Swish has no lowering, so every node is rewritten."""
-    return _save(directory, [_node("Swish", [f"v{i}"], [f"v{i + 1}"]) for i in range(count)], opset=24)
+    return _save(
+        directory, [_node("Swish", [f"v{i}"], [f"v{i + 1}"]) for i in range(count)], opset=24
+    )
 
 
 def small_models(directory: Path, count: int) -> Path:

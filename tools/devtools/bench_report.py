@@ -27,7 +27,9 @@ class Target(NamedTuple):
 def print_table(rows: Sequence[Row]) -> None:
     print("| Work | Tool | Wall s | CPU s | Resident MB | Private MB |\n|---|---|--:|--:|--:|--:|")
     for work, tool, result in rows:
-        times = f"{result.failure} | " if result.failure else f"{result.wall:.2f} | {result.cpu:.2f}"
+        times = (
+            f"{result.failure} | " if result.failure else f"{result.wall:.2f} | {result.cpu:.2f}"
+        )
         memory = f"{result.resident / 1e6:.0f} | {result.private / 1e6:.0f}"
         print(f"| {work} | {tool} | {times} | {memory} |")
 
@@ -36,7 +38,9 @@ def print_targets(targets: Sequence[Target]) -> None:
     print("\n| Target | Measured | Must | Aim | Reached |\n|---|--:|--:|--:|---|")
     for target in targets:
         value = "a run failed" if target.value is None else f"{target.value:.3g}{target.unit}"
-        reached = "aim" if target.holds(target.aim) else "must" if target.holds(target.must) else "NO"
+        reached = (
+            "aim" if target.holds(target.aim) else "must" if target.holds(target.must) else "NO"
+        )
         print(f"| {target.label} | {value} | {target.must:g} | {target.aim:g} | {reached} |")
 
 

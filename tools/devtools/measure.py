@@ -30,7 +30,9 @@ class Measurement(NamedTuple):
 
 def measure(command: Sequence[object]) -> Measurement:
     launcher = [sys.executable, "-I", "-S", __file__, *map(str, command)]
-    return Measurement(*json.loads(subprocess.run(launcher, capture_output=True, check=True).stdout))
+    return Measurement(
+        *json.loads(subprocess.run(launcher, capture_output=True, check=True).stdout)
+    )
 
 
 def _private_bytes(pid: int) -> int:

@@ -22,7 +22,8 @@ from onnx_importer import ImportOptions, OnnxImportError, import_model
 TABLE = Path(__file__).parents[2] / "python/onnx_importer/_core/lowerings.json"
 _PASS = "builtin.module(func.func(convert-torch-onnx-to-torch))"
 _BARE_OPERATOR = """
-func.func @f(%x: !torch.int) -> !torch.int attributes {{torch.onnx_meta.opset_version = 1 : si64}} {{
+func.func @f(%x: !torch.int) -> !torch.int
+    attributes {{torch.onnx_meta.opset_version = 1 : si64}} {{
   %0 = torch.operator "onnx.{name}"(%x) : (!torch.int) -> !torch.int
   return %0 : !torch.int
 }}"""

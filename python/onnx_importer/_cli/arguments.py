@@ -44,7 +44,9 @@ def parse_arguments(argv: Sequence[str | os.PathLike[str]] | None = None) -> arg
     parser.add_argument("--version", action=_Version, nargs=0, help="show the versions in use")
     for add_group in (_output, _files, _shapes, _operators, _parameters, _checks, _batch):
         add_group(parser)
-    args = parser.parse_intermixed_args(None if argv is None else list(map(os.fspath, argv)))
+    args = parser.parse_intermixed_args(
+        None if argv is None else [os.fspath(item) for item in argv]
+    )
     if (problem := find_conflict(args)) is not None:
         parser.error(problem)
     return args

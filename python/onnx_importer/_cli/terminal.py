@@ -31,7 +31,7 @@ class ProgressBar:
     """Appears only on a terminal, once the work has taken a while."""
 
     def __init__(self, label: str, unit: str, enabled: bool) -> None:
-        self._settings = {"desc": label, "unit": unit, "unit_scale": unit == "B"}
+        self._settings: dict[str, Any] = {"desc": label, "unit": unit, "unit_scale": unit == "B"}
         self._enabled = enabled and sys.stderr is not None and sys.stderr.isatty()
         self._start: float | None = None
         self._bar: Any = None

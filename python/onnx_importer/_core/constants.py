@@ -43,7 +43,7 @@ def use_raw_data(tensor: TensorProto) -> None:
     else:
         array = numpy_helper.to_array(tensor)
     tensor.raw_data = from_array(array).raw_data
-    tensor.ClearField(dtype.field)  # type: ignore[arg-type]
+    tensor.ClearField(dtype.field)
 
 
 def _as_tensor(attribute: AttributeProto) -> TensorProto | None:

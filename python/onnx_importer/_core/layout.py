@@ -39,4 +39,4 @@ def unpacked_chunks(tensor: TensorProto, data: bytes | Span) -> Iterator[bytes]:
 def pack_nibbles(unpacked: bytes) -> bytes:
     """Return 4-bit elements, given one to a byte, two to a byte."""
     pairs = np.frombuffer(unpacked + bytes(len(unpacked) % 2), "<u2") & 0x0F0F
-    return (pairs | pairs >> 4).astype(np.uint8).tobytes()
+    return bytes((pairs | pairs >> 4).astype(np.uint8))

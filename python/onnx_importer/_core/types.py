@@ -144,10 +144,13 @@ def join(first: ValueType, second: ValueType) -> ValueType:
     if not (isinstance(first, TensorType) and isinstance(second, TensorType)):
         return with_shape(second if first == UNKNOWN else first, None)
     shape = None
-    if first.shape is not None and second.shape is not None:
-        if len(first.shape) == len(second.shape):
-            pairs = zip(first.shape, second.shape, strict=True)
-            shape = tuple(a if a == b else None for a, b in pairs)
+    if (
+        first.shape is not None
+        and second.shape is not None
+        and len(first.shape) == len(second.shape)
+    ):
+        pairs = zip(first.shape, second.shape, strict=True)
+        shape = tuple(a if a == b else None for a, b in pairs)
     return TensorType(first.dtype or second.dtype, shape)
 
 

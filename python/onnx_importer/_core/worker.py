@@ -71,6 +71,7 @@ class Worker:
 def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not mix with the replies
+    reply: tuple[str | None, object]
     while True:
         function, args, kwargs = pickle.load(sys.stdin.buffer)
         try:

@@ -31,7 +31,7 @@ class Emitted:
 def emit_skeleton(model: Model, placement: Placement, verify: bool) -> Emitted:
     """Build the module without any tensor data, for the write stage to complete."""
     # Loading every dialect and starting threads would cost more than a small import does.
-    context = ir.Context(load_on_create_dialects=["func"])  # type: ignore[call-arg]
+    context = ir.Context(load_on_create_dialects=["func"])
     context.enable_multithreading(False)
     resources = NamedResources(placement.elides)
     module = _build(model, placement, resources, context)

@@ -46,7 +46,9 @@ def _group_query_attention(node: NodeProto, operands: list[TensorType]) -> list[
     return [output, cache, cache]
 
 
-def _only_result(node: NodeProto, operands: list[TensorType], as_standard: AsStandard) -> TensorType:
+def _only_result(
+    node: NodeProto, operands: list[TensorType], as_standard: AsStandard
+) -> TensorType:
     x = operands[0]
     if node.op_type == "QGemm" and len(operands) > 3:
         dtype = operands[8].dtype if any(node.input[8:9]) else TensorProto.FLOAT

@@ -117,6 +117,8 @@ class NodeTypes:
     ) -> list[ValueType]:
         known = {name: self._values.exact(name) for name in value_operands(node)}
         data = {name: value for name, value in known.items() if value is not None}
+        if node.op_type == "Pad":  # its axes may be int32, but onnx reads only int64 there
+            data |= {name: data[name].astype("<i8") for name in node.input[3:] if name in data}
         key = (
             node.domain,
             node.op_type,

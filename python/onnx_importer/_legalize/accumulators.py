@@ -69,5 +69,3 @@ class Growing:
         extents = [shape.take(axis, 0) if size is None else size for axis, size in sizes]
         rows = flat.slice(0, 1).reshape(extents)
         return rows if self._axis is None else rows.move_axis(0, self._axis)
-
-

@@ -11,7 +11,7 @@ from onnx_importer._infer import Inference, Sweep
 from onnx_importer._legalize import dead_code
 from onnx_importer._legalize.matching import Obstacle, RuleBook
 from onnx_importer._legalize.rewriter import Rewriter
-from onnx_importer._legalize.rules import ALL_RULES, EXPAND_EVERY_FUNCTION
+from onnx_importer._legalize.rules import ALL_RULES, EXPAND_EVERY_FUNCTION, FOLD_EVERY_SHAPE
 from onnx_importer._opsets.convert import change_opset
 
 # One round finishes every rewrite. Another is needed after the opset or a type has changed.
@@ -29,7 +29,9 @@ def legalize(
             raise OnnxImportError(
                 f"--opset-version: {error}\nLeave the flag out: the opset is raised as needed."
             ) from error
-    requested = (EXPAND_EVERY_FUNCTION,) if options.expand_all_functions else ()
+    requested = [EXPAND_EVERY_FUNCTION] if options.expand_all_functions else []
+    if options.legalize and (options.dims or options.input_shapes or options.frozen_inputs):
+        requested.append(FOLD_EVERY_SHAPE)
     all_rules = RuleBook((*requested, *ALL_RULES))
     rules = all_rules if options.legalize else RuleBook(requested)
     may_raise_opset = options.opset_version is None and (options.legalize or bool(requested))

@@ -33,6 +33,7 @@ def forecast(
         *_low_opset(model, options),
         *_obstacles(model, obstacles, options),
         *_unusable_types(model),
+        *_containers_in_signature(model),
         *_inline_nibbles(model, parameters),
     ):
         report.warning(message)
@@ -124,6 +125,13 @@ def _problem(value_type: types.ValueType) -> str:
         return f"the unsupported dtype {DTYPES[tensor.dtype].name}"
     is_empty = isinstance(value_type, types.Wrapper) and value_type.empty
     return "an unknown rank" if tensor.shape is None and not is_empty else ""
+
+
+def _containers_in_signature(model: Model) -> Iterable[str]:
+    values = (*model.graph.input, *model.graph.output)
+    names = [quote(v.name) for v in values if isinstance(model.type_of(v.name), types.Wrapper)]
+    if names:
+        yield f"IREE takes no sequence or optional as an input or output, such as {listing(names)}"
 
 
 def _inline_nibbles(model: Model, parameters: Set[str]) -> Iterable[str]:

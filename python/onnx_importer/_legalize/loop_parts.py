@@ -8,11 +8,11 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from onnx_importer._core.graphs import node_name
 from onnx_importer._core.node_writer import make_attribute
-from onnx_importer._opsets.instantiate import copy_graph
 from onnx_importer._core.types import TensorType, ValueType, Wrapper
 from onnx_importer._infer import is_counted
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._opsets.instantiate import copy_graph
 
 INDEX_TYPE = TensorType(TensorProto.INT64, ())
 FLAG_TYPE = TensorType(TensorProto.BOOL, ())
@@ -44,7 +44,9 @@ class LoopParts:
     @property
     def tensor_positions(self) -> list[int]:
         """The positions of the carried values that are not sequences."""
-        return [i for i, carried in enumerate(self.carried_types) if not isinstance(carried, Wrapper)]
+        return [
+            i for i, carried in enumerate(self.carried_types) if not isinstance(carried, Wrapper)
+        ]
 
     @property
     def collects(self) -> bool:

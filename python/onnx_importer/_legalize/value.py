@@ -23,7 +23,7 @@ class CannotRewriteError(Exception):
 
 
 class Value:
-    """A value of the graph. An omitted one is false. Asking for what is unknown gives up the rule."""
+    """An omitted value is false. Asking for what is unknown gives up the rule."""
 
     def __init__(self, site: Site, name: str) -> None:
         self._site = site

@@ -124,7 +124,7 @@ def _internal_data(item: Named, raw: RawModel) -> bytes | Span:
 def _clear_data(tensor: TensorProto) -> None:
     for field, _ in tensor.ListFields():
         if field.name in _DATA_FIELDS:
-            tensor.ClearField(field.name)  # type: ignore[arg-type]
+            tensor.ClearField(field.name)
 
 
 def _dims(tensor: TensorProto) -> str:

@@ -40,13 +40,13 @@ _RUNTIME_OPERATORS = frozenset(
 
 
 def unify_default_domain(model: Model, report: Report) -> None:
-    for owner in (model.proto, *model.proto.functions):
+    for imports in (model.proto.opset_import, *(f.opset_import for f in model.proto.functions)):
         latest = {}  # as in ONNX Runtime, a domain's last import counts
-        for entry in owner.opset_import:
+        for entry in imports:
             if entry.domain == _DEFAULT_ALIAS:
                 entry.domain = ""
             latest[entry.domain] = entry
-        replace_all(owner.opset_import, latest.values())
+        replace_all(imports, latest.values())
     for function in model.proto.functions:
         if function.domain == _DEFAULT_ALIAS:
             function.domain = ""

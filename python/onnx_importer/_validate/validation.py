@@ -63,9 +63,8 @@ class Validation:
         for value, difference in zip(
             imported.model.graph.output, map(_compare, actual, expected), strict=True
         ):
-            show(
-                f"output {quote(value.name)}: {difference}: {'ok' if difference.matches else 'MISMATCH'}"
-            )
+            verdict = "ok" if difference.matches else "MISMATCH"
+            show(f"output {quote(value.name)}: {difference}: {verdict}")
             wrong += [] if difference.matches else [quote(value.name)]
         if wrong:
             try:

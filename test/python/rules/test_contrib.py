@@ -45,9 +45,19 @@ FORMS = [
         "(float[2, 3] x, float[4, 3] w, float[4] b) => (float[] y)",
         'y = FusedGemm<transB = 1, activation = "LeakyRelu", activation_alpha = 0.3>(x, w, b)',
     ),
-    ms("(float[2, 4, 3] a, float[2, 4, 5] b) => (float[] y)", "y = FusedMatMul<transA = 1, alpha = 0.5>(a, b)"),
-    ms("(float[2, 3, 4] a, float[2, 5, 4] b) => (float[] y)", "y = FusedMatMul<transB = 1>(a, b)", keeps=True),
-    ms("(float[3, 2, 4] a, float[2, 4, 5] b) => (float[] y)", "y = FusedMatMul<transBatchA = 1>(a, b)"),
+    ms(
+        "(float[2, 4, 3] a, float[2, 4, 5] b) => (float[] y)",
+        "y = FusedMatMul<transA = 1, alpha = 0.5>(a, b)",
+    ),
+    ms(
+        "(float[2, 3, 4] a, float[2, 5, 4] b) => (float[] y)",
+        "y = FusedMatMul<transB = 1>(a, b)",
+        keeps=True,
+    ),
+    ms(
+        "(float[3, 2, 4] a, float[2, 4, 5] b) => (float[] y)",
+        "y = FusedMatMul<transBatchA = 1>(a, b)",
+    ),
     legacy("Affine<alpha = 2.0, beta = 0.5>"),
     legacy("Scale<scale = 2.0>"),
     legacy("ScaledTanh<alpha = 2.0, beta = 0.5>"),
@@ -55,7 +65,11 @@ FORMS = [
     legacy("ImageScaler<scale = 2.0, bias = [1.0, -1.0]>"),
     legacy("Crop<border = [1, 0, 2, 1]>"),
     legacy("MeanVarianceNormalization<across_channels = 0, normalize_variance = 1>", opset=8),
-    form("LayerNormalization before opset 17", f"{UNARY} {{ y = LayerNormalization(x, b, b) }}", opset=12),
+    form(
+        "LayerNormalization before opset 17",
+        f"{UNARY} {{ y = LayerNormalization(x, b, b) }}",
+        opset=12,
+    ),
     form("SimplifiedLayerNormalization", f"{UNARY} {{ y = SimplifiedLayerNormalization(x, b) }}"),
     form(
         "SimplifiedLayerNormalization over two axes",
@@ -64,21 +78,35 @@ FORMS = [
         }""",
     ),
     ms(SKIP, 'y, "", "", t = SkipLayerNormalization<epsilon = 0.01>(x, k, g, b, g)'),
-    ms(SKIP, 'y, "", "", t = SkipSimplifiedLayerNormalization<epsilon = 0.01>(x, k, g, b)', keeps=True),
+    ms(
+        SKIP,
+        'y, "", "", t = SkipSimplifiedLayerNormalization<epsilon = 0.01>(x, k, g, b)',
+        keeps=True,
+    ),
     ms(SKIP, 'y, "", "", t = SkipSimplifiedLayerNormalization(x, k, g)', keeps=True),
-    ms(SKIP.replace(", float[] t", ""), "y = SkipSimplifiedLayerNormalization(x, k, g)", keeps=True),
+    ms(
+        SKIP.replace(", float[] t", ""), "y = SkipSimplifiedLayerNormalization(x, k, g)", keeps=True
+    ),
     ms(
         "(int32[2, 3] ids, int32[2, 3] kinds, int32[2, 3] mask, float[4] g) => (float[] y, int32[] n)",
         "y, n = EmbedLayerNormalization(ids, kinds, words, places, segments, g, g, mask)",
         {"ids": [[1, 4, 2], [0, 3, 3]], "kinds": [[0, 0, 1]] * 2, "mask": [[1, 1, 0], [1, 1, 1]]},
-        constants={"words": floats(5, 4), "places": floats(6, 4, seed=1), "segments": floats(2, 4, seed=2)},
+        constants={
+            "words": floats(5, 4),
+            "places": floats(6, 4, seed=1),
+            "segments": floats(2, 4, seed=2),
+        },
     ),
     ms(
         PACKED.format("int32[2, 3] m", ""),
         "y = Attention<num_heads = 2>(x, w, b, m)",
         {"m": [[1, 1, 0], [1, 1, 1]]},
     ),
-    ms(PACKED.format("int32[2] m", ""), "y = Attention<num_heads = 4, scale = 0.1>(x, w, b, m)", {"m": [2, 3]}),
+    ms(
+        PACKED.format("int32[2] m", ""),
+        "y = Attention<num_heads = 4, scale = 0.1>(x, w, b, m)",
+        {"m": [2, 3]},
+    ),
     ms(
         PACKED.format("float[2, 2, 2, 5, 4] past", ", float[] now"),
         'y, now = Attention<num_heads = 2, unidirectional = 1>(x, w, b, "", past)',
@@ -89,7 +117,9 @@ FORMS = [
         {"m": [[1, 1, 0, 0], [1, 1, 1, 1]]},
     ),
     ms(
-        HEADS.format(", float[2, 2, 5, 4] p", ", float[] keys, float[] values").replace("4, 8", "3, 8"),
+        HEADS.format(", float[2, 2, 5, 4] p", ", float[] keys, float[] values").replace(
+            "4, 8", "3, 8"
+        ),
         'y, keys, values = MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, v, "", "", "", p, p)',
     ),
     *(
@@ -116,7 +146,12 @@ FORMS = [
         )
     ),
     *(
-        ms("(uint8[1, 2, 3, 4] x) => (uint8[] y)", f"y = {call}(x, s, z, t, z)", constants=SCALES, keeps=True)
+        ms(
+            "(uint8[1, 2, 3, 4] x) => (uint8[] y)",
+            f"y = {call}(x, s, z, t, z)",
+            constants=SCALES,
+            keeps=True,
+        )
         for call in (
             "QLinearGlobalAveragePool",
             "QLinearGlobalAveragePool<channels_last = 1>",
@@ -128,7 +163,11 @@ FORMS = [
         "y = MatMulIntegerToFloat(a, b, s, c, z, zi, bias)",
         constants=SCALES | {"zi": np.int8([3, 0, -2, 1, 5])},
     ),
-    ms("(float[2, 4] a, int8[4, 5] b) => (float[] y)", "y = DynamicQuantizeMatMul(a, b, s, zi)", constants=SCALES),
+    ms(
+        "(float[2, 4] a, int8[4, 5] b) => (float[] y)",
+        "y = DynamicQuantizeMatMul(a, b, s, zi)",
+        constants=SCALES,
+    ),
     ms(
         "(uint8[2, 4] a, int8[5, 4] b, int32[5] c) => (uint8[] y)",
         "y = QGemm<transB = 1>(a, s, z, b, s, zi, c, t, z)",
@@ -144,7 +183,12 @@ FORMS = [
         "y = QLinearWhere(c, a, s, z, b, t, z, t, z)",
         constants=SCALES,
     ),
-    ms("(uint8[2, 4] a, uint8[2, 4] b) => (uint8[] y)", "y = QLinearAdd(a, s, z, b, t, z, t, z)", constants=SCALES, keeps=True),
+    ms(
+        "(uint8[2, 4] a, uint8[2, 4] b) => (uint8[] y)",
+        "y = QLinearAdd(a, s, z, b, t, z, t, z)",
+        constants=SCALES,
+        keeps=True,
+    ),
     *(
         ms(
             "(float[2, 40] x) => (float[] y)",
@@ -168,7 +212,9 @@ def gelu(x):
 
 def group_norm_swish(x, g):
     groups = x.reshape(2, 4, 2, 2)
-    normal = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(groups.var((1, 3), keepdims=True) + 1e-5)
+    normal = (groups - groups.mean((1, 3), keepdims=True)) / np.sqrt(
+        groups.var((1, 3), keepdims=True) + 1e-5
+    )
     y = normal.reshape(x.shape) * g + g
     return y / (1 + np.exp(-y))
 

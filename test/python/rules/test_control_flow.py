@@ -10,7 +10,9 @@ DOUBLE_UNTIL_100 = """<body = b (int64 i, bool c, float[2] v) => (bool d, float[
     {nodes}
 }}>"""
 WHILE = DOUBLE_UNTIL_100.format(more="", nodes="")
-WHILE_SCANNING = DOUBLE_UNTIL_100.format(more=", float[2] s", nodes="f = Cast<to = 1>(i) s = Add(w, f)")
+WHILE_SCANNING = DOUBLE_UNTIL_100.format(
+    more=", float[2] s", nodes="f = Cast<to = 1>(i) s = Add(w, f)"
+)
 LIMITS = {"limit": np.float32(100), "yes": True, "five": 5, "zero": 0, "one": 1, "first": [0]}
 SMALL, LARGE = {"x": [1, 2]}, {"x": [40, 30]}
 SUM_BODY = """body = b (float[2] v, float[2] e) => (float[2] w, float[2] o) {

@@ -7,7 +7,14 @@ import pytest
 from onnx import defs
 
 from models import floats, parse
-from numeric import assert_form, evaluator_outputs, form, legalized, onnxruntime_outputs, random_feeds
+from numeric import (
+    assert_form,
+    evaluator_outputs,
+    form,
+    legalized,
+    onnxruntime_outputs,
+    random_feeds,
+)
 from onnx_importer._opsets.upgrades import NEWEST_OPSET, OLDEST_OPSET, STEPS
 
 SOFTMAXES = """(float[2, 3, 4] x) => (float[2, 3, 4] a, float[2, 3, 4] b, float[2, 3, 4] c) {
@@ -35,7 +42,9 @@ FORMS = [
     form("attributes that became inputs", ATTRIBUTES, opset=9),
     form("the same, to the newest opset", ATTRIBUTES, opset=7, opset_version=NEWEST_OPSET),
     *(
-        form(f"lone {text}", f"(float[2, 1, 4, 2] x) => (float[] y) {{ y = {text}(x) }}", opset=opset)
+        form(
+            f"lone {text}", f"(float[2, 1, 4, 2] x) => (float[] y) {{ y = {text}(x) }}", opset=opset
+        )
         for text, opset in (
             ("Hardmax<axis = 2>", 11),
             ("LogSoftmax", 11),
@@ -128,7 +137,9 @@ def test_roi_align_keeps_its_old_pixel_offset():
     )
     upgraded, feeds = legalized(model), random_feeds(model)
     assert upgraded.opset_import[0].version == 16
-    np.testing.assert_allclose(onnxruntime_outputs(upgraded, feeds), onnxruntime_outputs(model, feeds))
+    np.testing.assert_allclose(
+        onnxruntime_outputs(upgraded, feeds), onnxruntime_outputs(model, feeds)
+    )
 
 
 def test_every_removed_attribute_and_changed_default_has_a_step():
@@ -145,4 +156,6 @@ def test_every_removed_attribute_and_changed_default_has_a_step():
         )
     ]
     assert len(changes) > 20
-    assert [(name, version) for name, version in changes if version not in STEPS.get(name, {})] == []
+    assert [
+        (name, version) for name, version in changes if version not in STEPS.get(name, {})
+    ] == []

@@ -13,7 +13,9 @@ SMALL = st.integers(1, 3)
 FLAGS = st.integers(0, 1)
 
 
-def check(inputs, nodes, outputs="y", opset=21, feeds=None, reference=onnxruntime_outputs, **arrays):
+def check(
+    inputs, nodes, outputs="y", opset=21, feeds=None, reference=onnxruntime_outputs, **arrays
+):
     """The results are float, and at least one node must be rewritten."""
     results = ", ".join(f"float[] {name}" for name in outputs.split())
     model = parse(f"({inputs}) => ({results}) {{ {nodes} }}", opset, **arrays)
@@ -27,12 +29,22 @@ def one_of(*words):
     return st.sampled_from(words)
 
 
-@given(one_of("Softmax", "LogSoftmax", "Hardmax"), st.lists(SMALL, min_size=2, max_size=4), st.integers(-2, 1))
+@given(
+    one_of("Softmax", "LogSoftmax", "Hardmax"),
+    st.lists(SMALL, min_size=2, max_size=4),
+    st.integers(-2, 1),
+)
 def test_softmax_upgrade(op_type, shape, axis):
     check(f"float{shape} x", f"h = {op_type}<axis = {axis}>(x) y = Softsign(h)", opset=11)
 
 
-@given(st.integers(1, 9), st.integers(-2, 30), st.integers(1, 4), one_of("n", '""'), one_of("j", "next"))
+@given(
+    st.integers(1, 9),
+    st.integers(-2, 30),
+    st.integers(1, 4),
+    one_of("n", '""'),
+    one_of("j", "next"),
+)
 def test_loops(trips, limit, stride, bound, tested):
     # ONNX Runtime cannot shape the scan output of a Loop that never runs.
     check(
@@ -88,7 +100,9 @@ def test_blocked_quantization(rows, columns, block, axis):
 
 @given(
     one_of("nearest", "linear", "cubic"),
-    one_of("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"),
+    one_of(
+        "half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"
+    ),
     one_of("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
     st.lists(one_of(0.5, 0.75, 1, 1.5, 2, 2.25), min_size=2, max_size=2),
     FLAGS,
@@ -120,7 +134,13 @@ def test_conv_transpose(kernel, stride, dilation, before, after, extra, outputs)
     )
 
 
-@given(one_of("MaxPool", "AveragePool", "LpPool"), SMALL, SMALL, one_of("UPPER", "LOWER"), st.integers(3, 7))
+@given(
+    one_of("MaxPool", "AveragePool", "LpPool"),
+    SMALL,
+    SMALL,
+    one_of("UPPER", "LOWER"),
+    st.integers(3, 7),
+)
 def test_pools_of_dynamic_size(op_type, kernel, stride, side, size):
     assume(stride <= kernel)
     check(
@@ -135,6 +155,12 @@ def test_pad(mode, pads):
     check("float[3, N] x", f'y = Pad<mode = "{mode}">(x, p)', p=pads)
 
 
+@given(st.integers(-7, 7), st.integers(-7, 7), st.integers(-3, -1), SIZES)
+def test_backward_slice(start, end, step, size):
+    bounds = {"a": [start], "b": [end], "axes": [0], "c": [step]}
+    check("float[N] x", "y = Slice(x, a, b, axes, c)", feeds={"x": floats(size)}, **bounds)
+
+
 @given(st.integers(2, 9), FLAGS, FLAGS, one_of(1, 2))
 def test_dft(length, is_inverse, is_onesided, parts):
     assume(not is_onesided or parts == 1 + is_inverse)
@@ -142,7 +168,11 @@ def test_dft(length, is_inverse, is_onesided, parts):
     check(f"float[2, {length}, {parts}] x", nodes, reference=evaluator_outputs)
 
 
-@given(one_of("RNN", "GRU", "LSTM"), one_of("forward", "reverse", "bidirectional"), st.lists(st.integers(0, 3), min_size=2, max_size=2))
+@given(
+    one_of("RNN", "GRU", "LSTM"),
+    one_of("forward", "reverse", "bidirectional"),
+    st.lists(st.integers(0, 3), min_size=2, max_size=2),
+)
 def test_recurrent_layers(op_type, direction, lengths):
     count, gates = 1 + (direction == "bidirectional"), {"RNN": 2, "GRU": 6, "LSTM": 8}[op_type]
     assume(max(lengths) == 3)
@@ -168,10 +198,18 @@ def test_cumulative_product(size, axis, is_exclusive, is_reversed):
 
 @given(one_of("Log1p", "Expm1"), st.floats(-0.875, 20, width=32))
 def test_series(op_type, value):
-    check("float[1] x", f"y = {op_type}(x)", opset=29, feeds={"x": [value]}, reference=evaluator_outputs)
+    check(
+        "float[1] x",
+        f"y = {op_type}(x)",
+        opset=29,
+        feeds={"x": [value]},
+        reference=evaluator_outputs,
+    )
 
 
-@given(one_of("max", "min"), st.integers(-2, 1), st.lists(st.integers(-3, 2), min_size=4, max_size=4))
+@given(
+    one_of("max", "min"), st.integers(-2, 1), st.lists(st.integers(-3, 2), min_size=4, max_size=4)
+)
 def test_scatter(reduction, axis, indices):
     nodes = f'y = ScatterElements<axis = {axis}, reduction = "{reduction}">(x, i, u)'
     check("float[3, 3] x, float[2, 2] u", nodes, i=np.reshape(indices, (2, 2)))

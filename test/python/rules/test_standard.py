@@ -36,9 +36,14 @@ def recurrent(op_type, attributes, operands="", x="4, 2, 3", **settings):
 
 
 def resize(attributes, shape="1, 2, 5, 4", scales=None, sizes=None):
-    operands, constants = ('"", s', {"s": np.float32(scales)}) if scales else ('"", "", s', {"s": sizes})
+    operands, constants = (
+        ('"", s', {"s": np.float32(scales)}) if scales else ('"", "", s', {"s": sizes})
+    )
     call = f"Resize<{attributes}>(x, {operands})"
-    return pytest.param(*one(f"float[{shape}] x", call, constants=constants).values, id=f"{call} {shape} {scales or sizes}")
+    return pytest.param(
+        *one(f"float[{shape}] x", call, constants=constants).values,
+        id=f"{call} {shape} {scales or sizes}",
+    )
 
 
 FUNCTIONS = [
@@ -60,7 +65,9 @@ FUNCTIONS = [
     newest("float[1, 2, 4, 4] x", 'SpaceToDepth<blocksize = 2, mode = "CRD">(x)'),
     newest("float[2, 2, 2, 2] x", "MeanVarianceNormalization<epsilon = 0.5>(x)"),
     newest("", "HammingWindow<alpha = 0.6, beta = 0.4>(n)", constants={"n": 8}),
-    one("float[3, 4] x, float[4] w", "SoftmaxCrossEntropyLoss(x, t, w)", constants={"t": [1, 0, 3]}),
+    one(
+        "float[3, 4] x, float[4] w", "SoftmaxCrossEntropyLoss(x, t, w)", constants={"t": [1, 0, 3]}
+    ),
     one("float[2, 4, 2] x", "NegativeLogLikelihoodLoss(x, t)", constants={"t": [[1, 0], [3, 3]]}),
 ]
 
@@ -98,16 +105,36 @@ QUANTIZED = [
         constants={"w": NIBBLES, "o": NIBBLES[:, :2].copy()},
         externalize_params=True,
     ),
-    one("uint8[2, 2, 4] a, uint8[2, 4, 3] b", "QLinearMatMul(a, s, z, b, s, z, t, z)", results="uint8[] y", constants=SCALES),
-    one("uint8[2, 4] a, int8[4, 3] b", "QLinearMatMul(a, s, z, b, s, zi, t, z)", results="uint8[] y", constants=SCALES),
+    one(
+        "uint8[2, 2, 4] a, uint8[2, 4, 3] b",
+        "QLinearMatMul(a, s, z, b, s, z, t, z)",
+        results="uint8[] y",
+        constants=SCALES,
+    ),
+    one(
+        "uint8[2, 4] a, int8[4, 3] b",
+        "QLinearMatMul(a, s, z, b, s, zi, t, z)",
+        results="uint8[] y",
+        constants=SCALES,
+    ),
     one(
         "uint8[1, 2, 4, 4] x, int8[3, 2, 2, 2] w, int32[3] b",
         "QLinearConv<pads = [1, 1, 1, 1]>(x, s, z, w, c, o, t, z, b)",
         results="uint8[] y",
         constants=SCALES | {"c": np.float32([0.01, 0.02, 0.03]), "o": np.int8([0, 0, 0])},
     ),
-    one("uint8[1, 2, 4, 4] x, uint8[3, 2, 2, 2] w", 'ConvInteger<auto_pad = "SAME_LOWER">(x, w, z, z)', results="int32[] y", constants=SCALES),
-    one("uint8[2, 4] a, int8[4, 3] b, int8[3] o", "MatMulInteger(a, b, z, o)", results="int32[] y", constants=SCALES),
+    one(
+        "uint8[1, 2, 4, 4] x, uint8[3, 2, 2, 2] w",
+        'ConvInteger<auto_pad = "SAME_LOWER">(x, w, z, z)',
+        results="int32[] y",
+        constants=SCALES,
+    ),
+    one(
+        "uint8[2, 4] a, int8[4, 3] b, int8[3] o",
+        "MatMulInteger(a, b, z, o)",
+        results="int32[] y",
+        constants=SCALES,
+    ),
 ]
 
 WINDOWS = [
@@ -120,24 +147,42 @@ WINDOWS = [
             ("3, 3", "output_shape = [6, 5], strides = [2, 2]"),
         )
     ),
-    one("float[1, 1, H, 5] x, float[2, 1, 2, 3] w", 'Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)'),
-    one("float[1, 1, H, W] x", 'MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [2, 3], strides = [2, 2]>(x)'),
+    one(
+        "float[1, 1, H, 5] x, float[2, 1, 2, 3] w",
+        'Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)',
+    ),
+    one(
+        "float[1, 1, H, W] x",
+        'MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [2, 3], strides = [2, 2]>(x)',
+    ),
     one("float[1, 1, H, W] x", 'AveragePool<auto_pad = "SAME_LOWER", kernel_shape = [2, 2]>(x)'),
     one("float[1, 1, 4, 5] x", "AveragePool<kernel_shape = [2, 3], pads = [0, 2, 1, 0]>(x)"),
-    one("float[1, 1, 4, 5] x", "AveragePool<kernel_shape = [3, 2], pads = [1, 0, 0, 1], count_include_pad = 1>(x)"),
-    one("float[1, 1, 2, 2] x", "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [3, 3], ceil_mode = 1>(x)"),
+    one(
+        "float[1, 1, 4, 5] x",
+        "AveragePool<kernel_shape = [3, 2], pads = [1, 0, 0, 1], count_include_pad = 1>(x)",
+    ),
+    one(
+        "float[1, 1, 2, 2] x",
+        "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [3, 3], ceil_mode = 1>(x)",
+    ),
     one("float[1, 1, 5, 5] x", "LpPool<kernel_shape = [2, 2], dilations = [2, 1], p = 3>(x)"),
     one(
         "float[1, 2, 4, 6] x",
         "MaxPool<kernel_shape = [2, 2], strides = [2, 2], storage_order = 1>(x)",
         results="float[] y, int64[] i",
     ),
-    one("float[1, 1, 2] x", "MaxUnpool<kernel_shape = [2], strides = [2]>(x, i)", constants={"i": [[[1, 2]]]}),
+    one(
+        "float[1, 1, 2] x",
+        "MaxUnpool<kernel_shape = [2], strides = [2]>(x, i)",
+        constants={"i": [[[1, 2]]]},
+    ),
 ]
 
 SAMPLING = [
     resize('mode = "nearest"', scales=[1, 1, 1.5, 0.7]),
-    resize('mode = "nearest", coordinate_transformation_mode = "align_corners"', sizes=[1, 2, 7, 3]),
+    resize(
+        'mode = "nearest", coordinate_transformation_mode = "align_corners"', sizes=[1, 2, 7, 3]
+    ),
     resize('mode = "linear"', scales=[1, 1, 1.3, 0.6]),
     resize('mode = "linear"', "1, 2, L", scales=[1, 1, 0.5]),
     resize('mode = "linear"', "N, 2, H, W", scales=[1, 1, 2, 2]),
@@ -154,7 +199,12 @@ SAMPLING = [
         )
     ),
     one("float[1, 6, 2] x", "DFT<inverse = 1>(x, n)", constants={"n": 8}),
-    one("float[1, L, 1] x, float[4] w", "STFT(x, step, w)", {"x": floats(1, 11, 1)}, constants={"step": 3}),
+    one(
+        "float[1, L, 1] x, float[4] w",
+        "STFT(x, step, w)",
+        {"x": floats(1, 11, 1)},
+        constants={"step": 3},
+    ),
 ]
 
 INDEXING = [
@@ -162,13 +212,48 @@ INDEXING = [
         one("float[3, N, 4] x", f'Pad<mode = "{mode}">(x, p)', constants={"p": [2, 0, 1, 1, 2, -1]})
         for mode in ("edge", "reflect", "wrap")
     ),
-    one("float[3, 2] x, float[2, 2] u", 'ScatterElements<reduction = "max">(x, i, u)', constants={"i": [[1, -1], [1, 0]]}),
-    newest("float[3, 2] x, float[2, 2] u", 'ScatterND<reduction = "mean">(x, i, u)', constants={"i": [[1], [1]]}),
-    newest("float[2, 4, 3] x, float[2, 2, 3] u", 'TensorScatter<mode = "circular">(x, u, i)', constants={"i": [3, 1]}),
-    newest("float[2, 5] x, int64 a", "CumProd<reverse = 1, exclusive = 1>(x, a)", {"a": 0}, {"a": -1}),
-    one("float[2, 2, 3] x, int64[1] a", "ReduceSum<keepdims = 0>(x, a)", {"a": [0]}, {"a": [-2]}, results="float[2,3] y"),
+    one(
+        "float[3, 2] x, float[2, 2] u",
+        'ScatterElements<reduction = "max">(x, i, u)',
+        constants={"i": [[1, -1], [1, 0]]},
+    ),
+    newest(
+        "float[3, 2] x, float[2, 2] u",
+        'ScatterND<reduction = "mean">(x, i, u)',
+        constants={"i": [[1], [1]]},
+    ),
+    newest(
+        "float[2, 4, 3] x, float[2, 2, 3] u",
+        'TensorScatter<mode = "circular">(x, u, i)',
+        constants={"i": [3, 1]},
+    ),
+    newest(
+        "float[2, 5] x, int64 a", "CumProd<reverse = 1, exclusive = 1>(x, a)", {"a": 0}, {"a": -1}
+    ),
+    one(
+        "float[2, 2, 3] x, int64[1] a",
+        "ReduceSum<keepdims = 0>(x, a)",
+        {"a": [0]},
+        {"a": [-2]},
+        results="float[2,3] y",
+    ),
     one("float[4, 3] x", "ReverseSequence(x, n)", constants={"n": [4, 1, 2]}),
     one("float[4, 3] x", 'Slice(x, a, b, "", c)', constants={"a": [3], "b": [0], "c": [-2]}),
+    one("float[B, L, 3, 4] x", "Reshape(x, s)", constants={"s": [-1, 12]}),
+    one("float[B, L] x", "Reshape(x, s)", constants={"s": [-1, 1]}),
+    one("float[B, L, 4] x", "Reshape(x, s)", constants={"s": [4, -1]}),
+    one("float[N, 2, L] x, float[2] g", "InstanceNormalization(x, g, g)"),
+    one("float[N, 2, H, W] x", "SpaceToDepth<blocksize = 2>(x)", {"x": floats(1, 2, 4, 6)}),
+    one("float[N, M, 2] x", "Squeeze(x, a)", {"x": floats(1, 3, 2)}, constants={"a": [0]}),
+    one("float[H, W] x", "CenterCropPad(x, s)", constants={"s": [2, 6]}),
+    *(
+        one(
+            f"float[{shape}] x",
+            "Slice(x, a, b, axes, c)",
+            constants={"a": [20, 1], "b": [-(2**63), 9], "axes": [0, 1], "c": [-2, 1]},
+        )
+        for shape in ("5, 3", "N, 3")
+    ),
     one("float[3] a, float[2, 3, 4] b", "MatMul(a, b)"),
     one("float[2, 4, 4] x", "Det(x)", {}, {"x": [np.eye(4)[::-1], np.zeros((4, 4))]}),
     one("float a, float b", 'Einsum<equation = ",->">(a, b)'),
@@ -181,7 +266,11 @@ RECURRENT = [
     recurrent("LSTM", "", x="T, B, 3"),
     recurrent("GRU", ', direction = "bidirectional", linear_before_reset = 1', ', "", h'),
     recurrent("GRU", ", linear_before_reset = 1", ', "", h'),
-    recurrent("GRU", ', activations = ["HardSigmoid", "Softsign"], activation_alpha = [0.3], activation_beta = [0.4]', ", n"),
+    recurrent(
+        "GRU",
+        ', activations = ["HardSigmoid", "Softsign"], activation_alpha = [0.3], activation_beta = [0.4]',
+        ", n",
+    ),
     recurrent("RNN", ', direction = "reverse", activations = ["Relu"]', ", n"),
 ]
 

@@ -5,9 +5,11 @@ from importlib import import_module
 from onnx_importer._core.model import Operator
 from onnx_importer._legalize.rule import Rule, always
 from onnx_importer._legalize.rules.functions import EXPAND_EVERY_FUNCTION
+from onnx_importer._legalize.rules.operands import FOLD_EVERY_SHAPE
 
-__all__ = ["ALL_RULES", "EXPAND_EVERY_FUNCTION", "is_always_rewritten"]
+__all__ = ["ALL_RULES", "EXPAND_EVERY_FUNCTION", "FOLD_EVERY_SHAPE", "is_always_rewritten"]
 
+_ON_REQUEST = (EXPAND_EVERY_FUNCTION, FOLD_EVERY_SHAPE)
 _FAMILIES = (
     "operands",
     "branches",
@@ -17,6 +19,8 @@ _FAMILIES = (
     "scans",
     "sequences",
     "slices",
+    "reshapes",
+    "dynamic_sizes",
     "later_meanings",
     "elementwise",
     "casts",
@@ -36,12 +40,13 @@ _FAMILIES = (
     "contrib_quantized",
     "contrib_attention",
     "functions",
+    "gaps",
 )
 ALL_RULES = tuple(
     item
     for family in _FAMILIES
     for item in vars(import_module(f"{__name__}.{family}")).values()
-    if isinstance(item, Rule) and item is not EXPAND_EVERY_FUNCTION
+    if isinstance(item, Rule) and item not in _ON_REQUEST
 )
 
 

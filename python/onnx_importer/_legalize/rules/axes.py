@@ -27,9 +27,13 @@ def _choose(n: Site, candidates: Sequence[Sequence[int]]) -> Value:
     if not 0 < len(candidates) <= _MAX_CANDIDATES:
         raise CannotRewriteError
     axes = n.input(1)
-    results = [n.again([n.x, axes.like(option if axes.rank else option[0])])[0] for option in candidates]
+    results = [
+        n.again([n.x, axes.like(option if axes.rank else option[0])])[0] for option in candidates
+    ]
     given = axes.cast(T.INT64).reshape([-1]).apply("Mod", n.x.rank)
-    signature = n.const([1 << axis for axis in range(n.x.rank)]).take(given, 0).reduce("Sum", [0], False)
+    signature = (
+        n.const([1 << axis for axis in range(n.x.rank)]).take(given, 0).reduce("Sum", [0], False)
+    )
     chosen = results[0]
     for option, result in zip(candidates[1:], results[1:], strict=True):
         chosen = signature.equals(sum(1 << axis for axis in option)).where(result, chosen)
@@ -69,9 +73,14 @@ def _cumulative_product(n: Site) -> Value:
     return result
 
 
-@rejects("ReverseSequence", "need ReverseSequence's batch axis first", lambda n: n.attr("batch_axis", 1))
+@rejects(
+    "ReverseSequence", "need ReverseSequence's batch axis first", lambda n: n.attr("batch_axis", 1)
+)
 def _reverse_sequence(n: Site) -> Value:
     time, batch = n.attr("time_axis", 0), n.attr("batch_axis", 1)
-    steps, lengths = n.arange(n.x.extent(time)).along(time, n.x.rank), n.input(1).along(batch, n.x.rank)
+    steps, lengths = (
+        n.arange(n.x.extent(time)).along(time, n.x.rank),
+        n.input(1).along(batch, n.x.rank),
+    )
     source = (steps < lengths).where(lengths - 1 - steps, steps)
     return n.op("GatherElements", n.x, source.expand(n.x.extents()), axis=time)

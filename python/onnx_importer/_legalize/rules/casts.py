@@ -21,9 +21,11 @@ _FLOAT8_LIMITS: dict[int, float] = {
 @rejects(
     _CASTS,
     "convert float8 only to and from float",
-    lambda n: n.x.dtype != n.y.dtype
-    and T.FLOAT not in (n.x.dtype, n.y.dtype)
-    and _FLOAT8_LIMITS.keys() & {n.x.dtype, n.y.dtype},
+    lambda n: (
+        n.x.dtype != n.y.dtype
+        and T.FLOAT not in (n.x.dtype, n.y.dtype)
+        and _FLOAT8_LIMITS.keys() & {n.x.dtype, n.y.dtype}
+    ),
 )
 def _through_float(n: Site) -> list[Value]:
     return n.again([n.x.cast(T.FLOAT), *n.inputs[1:]])
@@ -41,7 +43,9 @@ def _saturate(n: Site) -> list[Value]:
     return n.again([bounded, *n.inputs[1:]], saturate=0)
 
 
-@rejects("Cast", "lack a Cast to float8 or int16", lambda n: n.y.dtype in (*_FLOAT8_LIMITS, T.INT16))
+@rejects(
+    "Cast", "lack a Cast to float8 or int16", lambda n: n.y.dtype in (*_FLOAT8_LIMITS, T.INT16)
+)
 def _cast_like(n: Site) -> Value:
     return n.op("CastLike", n.x, n.y.like(0), saturate=n.attr("saturate"))
 

@@ -90,7 +90,9 @@ def _multi_head_attention(n: Site) -> list[Value]:
     return [_attend(n, query, key, value, mask, score_bias), key, value]
 
 
-def _rotate(n: Site, x: Value, positions: Value, cosines: Value, sines: Value, by_pairs: int) -> Value:
+def _rotate(
+    n: Site, x: Value, positions: Value, cosines: Value, sines: Value, by_pairs: int
+) -> Value:
     """Rotate the first features of each head. The positions are [batch, length]."""
     half = cosines.size(1)
     cos, sin = (table.take(positions, 0).unsqueeze(1) for table in (cosines, sines))
@@ -110,7 +112,9 @@ def _is_odd_rotation(n: Site) -> bool:
     return not (is_whole and n.x.rank == 4 and n.input(1).rank == 2) or n.attr("interleaved", 0)
 
 
-@miscomputes("RotaryEmbedding", "rotate only whole, split heads", _is_odd_rotation, domain=MICROSOFT)
+@miscomputes(
+    "RotaryEmbedding", "rotate only whole, split heads", _is_odd_rotation, domain=MICROSOFT
+)
 def _rotary_embedding(n: Site) -> Value:
     x, positions, cosines, sines = n.operands(4)
     if n.attr("is_packed_batching", 0):
@@ -132,12 +136,20 @@ _GROUP_QUERY_ATTRIBUTES = {
 @miscomputes("GroupQueryAttention", "mishandle GroupQueryAttention's cache", domain=MICROSOFT)
 def _group_query_attention(n: Site) -> list[Value]:
     query, key, value, past_key, past_value, last, total, cosines, sines, positions = n.operands(10)
-    is_plain = all(n.attr(a) in (0, -1, "NONE") for a in n.attrs(*_GROUP_QUERY_ATTRIBUTES) if "epsilon" not in a)
+    is_plain = all(
+        n.attr(a) in (0, -1, "NONE")
+        for a in n.attrs(*_GROUP_QUERY_ATTRIBUTES)
+        if "epsilon" not in a
+    )
     if any(n.inputs[10:]) or any(n.outputs[3:]) or not is_plain or not n.attr("causal", 1):
         raise CannotRewriteError
     heads, shared = n.attr("num_heads"), n.attr("kv_num_heads")
     if key:
-        query, key, value = split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)
+        query, key, value = (
+            split_heads(query, heads),
+            split_heads(key, shared),
+            split_heads(value, shared),
+        )
     else:
         packed = split_heads(query, heads + 2 * shared)
         query, key = packed.slice(1, 0, heads), packed.slice(1, heads, heads + shared)
@@ -149,10 +161,14 @@ def _group_query_attention(n: Site) -> list[Value]:
     steps = starts + n.arange(length)
     if n.attr("do_rotary", 0):
         by_pairs = n.attr("rotary_interleaved", 0)
-        query, key = (_rotate(n, x, positions or steps, cosines, sines, by_pairs) for x in (query, key))
+        query, key = (
+            _rotate(n, x, positions or steps, cosines, sines, by_pairs) for x in (query, key)
+        )
     # The cache is either a buffer with room to spare, or just as long as the past.
     slots = longest.apply("Max", past_key.extent(2)) if past_key else length
-    key, value = (_cached(n, *pair, starts, slots) for pair in ((past_key, key), (past_value, value)))
+    key, value = (
+        _cached(n, *pair, starts, slots) for pair in ((past_key, key), (past_value, value))
+    )
 
     grouped = query.reshape([batch, shared, length * (heads // shared), width])
     scale = n.attr("scale", 0.0) or 1 / math.sqrt(query.size(3))

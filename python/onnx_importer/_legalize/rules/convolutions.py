@@ -100,7 +100,11 @@ def _is_odd_quantized_conv(n: Site) -> bool:
     return is_uneven or bool(n.input(8) and n.input(4).shape not in ((), (1,)))
 
 
-@miscomputes("QLinearConv", "mishandle uneven padding, and a bias with per-channel scales", _is_odd_quantized_conv)
+@miscomputes(
+    "QLinearConv",
+    "mishandle uneven padding, and a bias with per-channel scales",
+    _is_odd_quantized_conv,
+)
 def _quantized_conv(n: Site) -> Value:
     x, x_scale, x_zero, weights, w_scale, w_zero, y_scale, y_zero, bias = n.operands(9)
     sums = plus(_integer_conv(n, x, weights, x_zero, w_zero), bias and bias.along(1, x.rank))

@@ -60,6 +60,11 @@ def _wide_range(n: Site) -> Value:
     return n.again([value.cast(T.FLOAT) for value in n.inputs])[0].cast(n.x.dtype)
 
 
+@rejects("Range", "need scalars for Range", lambda n: any(value.rank for value in n.inputs))
+def _scalar_range(n: Site) -> list[Value]:
+    return n.again([value.reshape([]) if value.rank else value for value in n.inputs])
+
+
 @rejects("Binarizer", NO_LOWERING, domain="ai.onnx.ml")
 def _binarizer(n: Site) -> Value:
     return (at_least_float(n.x) > n.attr("threshold", 0.0)).cast(n.x.dtype)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from onnx import FunctionProto, NodeProto, TypeProto, defs
+from typing import Any
+
+from onnx import FunctionProto, NodeProto, TypeProto
 
 from onnx_importer._core import types
 from onnx_importer._core.constants import normalize_constant, use_raw_data
@@ -45,7 +47,7 @@ def expand_function(n: Site) -> list[Value]:
     return [n.value(name) for name in call.output]
 
 
-def _body(n: Site, schema: defs.OpSchema, opset: int) -> FunctionProto:
+def _body(n: Site, schema: Any, opset: int) -> FunctionProto:
     depends_on_node = schema.has_context_dependent_function
     versions = (
         schema.context_dependent_function_opset_versions
@@ -72,7 +74,7 @@ def _body(n: Site, schema: defs.OpSchema, opset: int) -> FunctionProto:
 
 
 def has_body(operator: Operator, opset: int) -> bool:
-    schema = find_schema(*operator, opset)
+    schema: Any = find_schema(*operator, opset)  # onnx's stubs lack the function members
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 

@@ -50,7 +50,12 @@ _nearest = miscomputes("GridSample", "misround GridSample", lambda n: _mode(n) =
 _rejected = rejects(
     "GridSample",
     "lack this form of GridSample",
-    lambda n: _mode(n) == "cubic" or n.attr("padding_mode", "zeros") != "zeros" or n.x.rank != 4,
+    lambda n: (
+        _mode(n) == "cubic"
+        or n.attr("padding_mode", "zeros") != "zeros"
+        or n.x.rank != 4
+        or not n.x.is_static
+    ),
 )(_by_gathering)
 
 
@@ -77,5 +82,7 @@ def _taps(n: Site, normalized: Value, size: Value) -> list[_Tap]:
     taps = []
     for offset in (0, 1) if is_linear else (-1, 0, 1, 2):
         distance = (base + offset - position).apply("Abs")
-        taps.append(tap(base + offset, 1 - distance if is_linear else cubic_weights(distance, -0.75)))
+        taps.append(
+            tap(base + offset, 1 - distance if is_linear else cubic_weights(distance, -0.75))
+        )
     return taps

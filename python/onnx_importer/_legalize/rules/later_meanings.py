@@ -22,7 +22,7 @@ def _old_form(names: str, opset: int, when: Condition) -> Rule:
 
 
 def _spans_axes(n: Site) -> bool:
-    return n.attr("axis", 1) % n.x.rank != n.x.rank - 1 or n.attr("axis") is None and n.x.rank != 2
+    return n.attr("axis", 1) % n.x.rank != n.x.rank - 1 or (n.attr("axis") is None and n.x.rank != 2)
 
 
 _flattening = _old_form("Hardmax", 13, _spans_axes)
@@ -36,14 +36,16 @@ def _differs(n: Site, attribute: str, default: float, assumed: float) -> bool:
     return bool(abs(n.attr(attribute, default) - assumed) > 1e-6 * assumed)
 
 
-_crd_mode = miscomputes("SpaceToDepth", "ignore the mode", lambda n: n.attr("mode", "DCR") != "DCR")(
-    expand_function
-)
+_crd_mode = miscomputes(
+    "SpaceToDepth", "ignore the mode", lambda n: n.attr("mode", "DCR") != "DCR"
+)(expand_function)
 _hamming = miscomputes(
     "HammingWindow",
     "ignore alpha and beta",
-    lambda n: n.model.opset >= 29
-    and (_differs(n, "alpha", 0.54, 25 / 46) or _differs(n, "beta", 0.46, 21 / 46)),
+    lambda n: (
+        n.model.opset >= 29
+        and (_differs(n, "alpha", 0.54, 25 / 46) or _differs(n, "beta", 0.46, 21 / 46))
+    ),
 )(expand_function)
 _epsilon = miscomputes(
     "MeanVarianceNormalization", "ignore epsilon", lambda n: _differs(n, "epsilon", 1e-9, 1e-9)

@@ -14,9 +14,9 @@ from onnx_importer._legalize.value import CannotRewriteError, Value
 
 _MAX_UNROLLED_ORDER = 64
 
-_gemm = rejects("Gemm", "take only matrices for Gemm", lambda n: {v.rank for v in n.operands(2)} != {2})(
-    expand_function
-)
+_gemm = rejects(
+    "Gemm", "take only matrices for Gemm", lambda n: {v.rank for v in n.operands(2)} != {2}
+)(expand_function)
 
 
 def _is_vector_by_batch(n: Site) -> bool:
@@ -43,7 +43,9 @@ def _quantized_product(n: Site) -> Value:
         is_vector = parameter.rank == 1 and parameter.shape != (1,)
         return (parameter.unsqueeze(1) if is_vector else parameter).cast(T.FLOAT)
 
-    real = integer_product(a, b, a_zero, b_zero).cast(T.FLOAT) * (by_row(a_scale) * b_scale.cast(T.FLOAT))
+    real = integer_product(a, b, a_zero, b_zero).cast(T.FLOAT) * (
+        by_row(a_scale) * b_scale.cast(T.FLOAT)
+    )
     return quantize(real, by_row(y_scale), by_row(y_zero), n.y.dtype)
 
 

@@ -36,6 +36,12 @@ _trailing_omissions = Rule(
 )
 
 
+# These take any run-time shape, and torch-mlir sees through plain shape arithmetic itself.
+_TAKE_ANY_OPERAND = ("ConstantOfShape", "Expand", "If", "Loop", "Range", "Reshape", "Tile")
+_PLAIN = ("Cast", "Concat", "Gather", "Identity", "Slice", "Squeeze", "Unsqueeze")
+_MAX_PLAIN_VALUES = 64
+
+
 def _foldable(n: Site) -> list[int]:
     operands = ((index, n.input(index)) for index in VALUE_OPERANDS[n.op_type])
     return [
@@ -43,9 +49,31 @@ def _foldable(n: Site) -> list[int]:
     ]
 
 
-@rejects(" ".join(VALUE_OPERANDS), "need its shape operands as literals", _foldable)
-def _fold_operands(n: Site) -> list[Value]:
+def _is_plain(n: Site, value: Value) -> bool:
+    pending = [value]
+    for _ in range(_MAX_PLAIN_VALUES):
+        if not pending:
+            return True
+        node = pending.pop().producer
+        if node is not None and node.op_type in _PLAIN:
+            pending += (n.value(name) for name in node.input if name)
+        elif node is not None and node.op_type not in ("Constant", "Shape"):
+            return False
+    return False
+
+
+def _needs_folding(n: Site) -> bool:
+    takes_any = n.op_type in _TAKE_ANY_OPERAND
+    return any(not (takes_any and _is_plain(n, n.input(index))) for index in _foldable(n))
+
+
+def _fold(n: Site) -> list[Value]:
     inputs = n.inputs
     for index in _foldable(n):
         inputs[index] = inputs[index].like(inputs[index].known)
     return n.again(inputs)
+
+
+_OPERATORS = " ".join(VALUE_OPERANDS)
+_computed_operands = rejects(_OPERATORS, "need literal shapes and axes", _needs_folding)(_fold)
+FOLD_EVERY_SHAPE = rejects(_OPERATORS, "were to see the fixed sizes as literals", _foldable)(_fold)

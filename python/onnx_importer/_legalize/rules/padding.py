@@ -17,7 +17,7 @@ def _is_odd_pad(n: Site) -> bool:
         return True
     # The lowerings pad at most the last two axes, of a tensor that has one or two more.
     padded = np.flatnonzero(pads.reshape(2, -1).any(axis=0))
-    return n.x.rank not in (3, 4) or bool((padded < 2).any())
+    return n.x.rank not in (3, 4) or bool((padded < 2).any()) or not n.x.is_static
 
 
 @rejects("Pad", "mirror, repeat and wrap only an image's borders", _is_odd_pad)
@@ -26,7 +26,9 @@ def _pad_by_gathering(n: Site) -> Value:
     chosen = axes.ints() if axes else list(range(n.x.rank))
     for position, axis in enumerate(chosen):
         ends = (position, position + len(chosen))
-        before, after = (pads.take(i, 0) if pads.known is None else n.const(pads.known[i]) for i in ends)
+        before, after = (
+            pads.take(i, 0) if pads.known is None else n.const(pads.known[i]) for i in ends
+        )
         if before.known == 0 and after.known == 0:
             continue
         # Negative amounts cut first, and the borders come from what is left.

@@ -73,8 +73,10 @@ def _average_pool(n: Site) -> Value:
 @rejects(
     "LpPool",
     "lack dilations and automatic padding for LpPool",
-    lambda n: n.attr("auto_pad", "NOTSET") != "NOTSET"
-    or any(w.dilation > 1 or w.before != w.after for w in _windows(n)),
+    lambda n: (
+        n.attr("auto_pad", "NOTSET") != "NOTSET"
+        or any(w.dilation > 1 or w.before != w.after for w in _windows(n))
+    ),
 )
 def _lp_pool(n: Site) -> Value:
     p = n.attr("p", 2)
@@ -119,6 +121,8 @@ def _max_unpool(n: Site) -> Value:
     for w in _windows(n):
         sizes[w.axis] = (sizes[w.axis] - 1) * w.stride + w.kernel - w.before - w.after
     if shape:
-        sizes = [size if isinstance(size, int) else shape.take(i, 0) for i, size in enumerate(n.y.shape)]
+        sizes = [
+            size if isinstance(size, int) else shape.take(i, 0) for i, size in enumerate(n.y.shape)
+        ]
     zeros = n.full(sizes, 0, x.dtype).reshape([-1])
     return n.op("ScatterElements", zeros, indices.reshape([-1]), x.reshape([-1])).reshape(sizes)

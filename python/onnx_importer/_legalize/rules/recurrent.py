@@ -63,7 +63,9 @@ def _as_loops(n: Site) -> list[Value]:
 
 
 _ignored = miscomputes(
-    _OPERATORS, "ignore sequence lengths, peepholes, clip and most activations", _has_ignored_feature
+    _OPERATORS,
+    "ignore sequence lengths, peepholes, clip and most activations",
+    _has_ignored_feature,
 )(_as_loops)
 _rejected = rejects(
     _OPERATORS, "take only plain recurrent layers of static shape", _has_rejected_feature
@@ -152,7 +154,9 @@ class _Direction:
     def _lstm_cell(self, gates: list[Value], cell: Value) -> list[Value]:
         def gate(position: int, seen: Value) -> Value:
             peep = self._peepholes
-            return self._activate(0, gates[position] + peep[position] * seen if peep else gates[position])
+            return self._activate(
+                0, gates[position] + peep[position] * seen if peep else gates[position]
+            )
 
         admit = gate(0, cell)
         keep = 1 - admit if self._n.attr("input_forget", 0) else gate(2, cell)

@@ -13,7 +13,13 @@ from onnx_importer._legalize.value import CannotRewriteError, Size, Value
 
 _LOWERED_TRANSFORMS = {
     "nearest": ("asymmetric", "half_pixel"),
-    "linear": ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel", "half_pixel_symmetric"),
+    "linear": (
+        "asymmetric",
+        "half_pixel",
+        "align_corners",
+        "pytorch_half_pixel",
+        "half_pixel_symmetric",
+    ),
     "cubic": ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel"),
 }
 _LOWERED_RANKS = {"nearest": (3, 4, 5), "linear": (4,), "cubic": (4,)}
@@ -27,7 +33,9 @@ def _is_rejected(n: Site) -> bool:
     mode, scales = n.attr("mode", "nearest"), n.input(2).known
     leading = zip(n.x.shape[:2], n.y.shape[:2], strict=True)
     return n.model.opset > 10 and bool(
-        any(n.attr(name) for name in ("axes", "antialias", "exclude_outside", "extrapolation_value"))
+        any(
+            n.attr(name) for name in ("axes", "antialias", "exclude_outside", "extrapolation_value")
+        )
         or _transform(n) not in _LOWERED_TRANSFORMS.get(mode, ())
         or n.x.rank not in _LOWERED_RANKS[mode]
         or (mode == "cubic" and n.attr("cubic_coeff_a", -0.75) != -0.75)
@@ -95,7 +103,9 @@ def _targets(n: Site, axes: list[int]) -> list[tuple[Value, Size]]:
     ]
 
 
-def _source_coordinates(n: Site, length: Size, scale: Value, last: Value, roi: list[Value]) -> Value:
+def _source_coordinates(
+    n: Site, length: Size, scale: Value, last: Value, roi: list[Value]
+) -> Value:
     target, count = n.arange(length).cast(T.FLOAT), _real(n, length)
     gaps = (count - 1).apply("Max", 1)
     match _transform(n):

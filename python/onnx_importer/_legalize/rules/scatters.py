@@ -11,7 +11,9 @@ from onnx_importer._legalize.value import Value
 
 
 @rejects(
-    "ScatterElements", "lack max and min for ScatterElements", lambda n: n.attr("reduction") in ("max", "min")
+    "ScatterElements",
+    "lack max and min for ScatterElements",
+    lambda n: n.attr("reduction") in ("max", "min"),
 )
 def _as_scatter_nd(n: Site) -> Value:
     data, indices, updates = n.inputs
@@ -24,7 +26,11 @@ def _as_scatter_nd(n: Site) -> Value:
     return n.op("ScatterND", data, points, updates.reshape([-1]), reduction=n.attr("reduction"))
 
 
-@miscomputes("ScatterElements ScatterND", "ignore the mean reduction", lambda n: n.attr("reduction") == "mean")
+@miscomputes(
+    "ScatterElements ScatterND",
+    "ignore the mean reduction",
+    lambda n: n.attr("reduction") == "mean",
+)
 def _mean(n: Site) -> Value:
     data, indices, updates = n.inputs
     (sums,) = n.again(reduction="add")

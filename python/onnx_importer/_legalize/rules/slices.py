@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from onnx_importer._legalize.rule import rejects
+from onnx import TensorProto
+
+from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
 
@@ -44,3 +46,33 @@ def _as_sum(value: Value) -> tuple[str, int]:
 def _default_axes(n: Site) -> list[Value]:
     x, starts, ends, _, steps = n.operands(5)
     return n.again([x, starts, ends, starts.like(range(starts.size(0))), steps])
+
+
+def _bounds(n: Site) -> list[tuple[int, int, int, int]]:
+    """Return the axis, start, end and step of each cut."""
+    columns = (n.input(index).ints() for index in (3, 1, 2, 4))
+    return list(zip(*columns, strict=False))
+
+
+def _is_odd_reversal(n: Site) -> bool:
+    if not n.input(4) or min(n.input(4).ints(), default=1) > 0:
+        return False
+    if not n.x.is_static or any(value.known is None for value in n.inputs[1:]):
+        return True
+    return any(step < 0 and start >= n.x.size(axis) for axis, start, _, step in _bounds(n))
+
+
+@miscomputes("Slice", "misplace the bounds of a backward Slice", _is_odd_reversal)
+def _gather_backwards(n: Site) -> Value:
+    result, starts, ends, axes, steps = n.inputs
+    for position, (axis, step) in enumerate(zip(axes.ints(), steps.ints(), strict=False)):
+        start, end = (bounds.cast(TensorProto.INT64).take(position, 0) for bounds in (starts, ends))
+        if step > 0:
+            result = result.slice(axis, start, end, step)
+            continue
+        size = n.x.extent(axis)
+        start, end = ((bound < 0).where(bound + size, bound) for bound in (start, end))
+        first, last = start.clamp(0, size - 1), end.clamp(-1, size - 1)
+        count = (first - last - step - 1).apply("Max", 0) // -step
+        result = result.take(first + n.arange(count) * step, axis)
+    return result

@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from onnx_importer._core.graphs import walk_nodes
 from onnx_importer._core.operands import is_random
-from onnx_importer._legalize.loop_parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop, scalar
+from onnx_importer._legalize.loop_parts import (
+    FLAG_TYPE,
+    INDEX_TYPE,
+    LoopParts,
+    counted_loop,
+    scalar,
+)
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.rules.loop_conditions import IGNORED, has_condition
 from onnx_importer._legalize.rules.loop_outputs import require_only_appended
