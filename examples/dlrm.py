@@ -30,7 +30,8 @@ BAG = """
     ends{t} = Slice(starts{t}, one, end, zero)
     ends_shape{t} = Shape(ends{t})
     bags{t} = Gather(ends_shape{t}, first)
-    pooled{t} = Loop(bags{t}, always) <body = bag (int64 i, bool go) => (bool again, float[64] sum) {{
+    pooled{t} = Loop(bags{t}, always) <body = bag (int64 i, bool go) => (bool again,
+        float[64] sum) {{
         start = Gather(starts{t}, i)
         stop = Gather(ends{t}, i)
         from = Unsqueeze<axes = [0]>(start)

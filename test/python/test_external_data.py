@@ -38,7 +38,8 @@ def test_tensors_in_attributes_subgraphs_and_functions(work):
             b = If(c) <then_branch = t () => (float[] w) {}, else_branch = e () => (float[] w) {}>
             d = local.Table()
         }""",
-        functions='<domain: "local", opset_import: ["": 17]> Table () => (t) { t = Constant<value_int = 0>() }',
+        functions='<domain: "local", opset_import: ["": 17]>'
+        "Table () => (t) { t = Constant<value_int = 0>() }",
     )
     (work / "all").write_bytes(DATA)
     tensors = [external("w", [1500], "all", offset=4 * i) for i in range(4)]

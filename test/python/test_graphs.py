@@ -16,7 +16,8 @@ def simple():
 
 
 def function(name, body, signature="(a) => (b)", opset=17, header=""):
-    return f'<domain: "f", {header} opset_import: ["": {opset}, "f": 1]> {name} {signature} {{ {body} }}'
+    imports = f'opset_import: ["": {opset}, "f": 1]'
+    return f'<domain: "f", {header} {imports}> {name} {signature} {{ {body} }}'
 
 
 def reverse_nodes(model):
@@ -124,7 +125,8 @@ def test_innermost_name_wins():
                 grown = Add(total, x)
             }>
             y = Mul(looped, total)
-            z = If(c) <then_branch = t () => (float[3] r) <float[3] w = {1, 2, 3}> { r = Add(x, w) },
+            z = If(c) <then_branch = t () => (float[3] r) <float[3] w = {1, 2,
+                3}> { r = Add(x, w) },
                        else_branch = e () => (float[3] r) { r = Add(x, w) }>
         }""",
         four=4,

@@ -167,7 +167,8 @@ def test_inferred_sizes_are_those_at_run_time(steps, dims):
     nodes = " ".join(f"v{i + 1} = {step.format(f'v{i}')}" for i, step in enumerate(steps))
     constants = {"one": [1], "two": [2], "pair": [1, 3], "swap": [1, 0], "zero": [0]}
     model = parse(
-        f"(float[{dims}] x) => (float[] y) {{ v0 = Shape(x) {nodes} y = ConstantOfShape(v{len(steps)}) }}",
+        f"(float[{dims}] x) => (float[] y) {{ v0 = Shape(x) "
+        f"{nodes} y = ConstantOfShape(v{len(steps)}) }}",
         **constants | {"negative": [-1], "last": [5], "lowest": [-9]},
     )
     (actual,) = onnxruntime_outputs(model, random_feeds(model))

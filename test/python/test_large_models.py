@@ -98,7 +98,13 @@ def test_single_file_over_2_gib(tmp_path):
 
 
 def test_live_module_maps_its_weights(tmp_path):
-    script = "import onnx_importer, sys; r = onnx_importer.import_model(sys.argv[1]); r.module; r.save(sys.argv[2])"
+    script = """if True:
+        import sys
+        from onnx_importer import import_model
+        result = import_model(sys.argv[1])
+        result.module
+        result.save(sys.argv[2])
+    """
     output = tmp_path / "o.mlirbc"
     model = external_model(tmp_path, 2 * SIZE)
     run(
@@ -125,7 +131,8 @@ def test_more_data_files_than_descriptors(tmp_path):
         import sys
         from onnx_importer import ImportOptions, import_model
         print(str(import_model(sys.argv[1]).module).count("0x0800000066696C65"))
-        print(len(import_model(sys.argv[1], ImportOptions(externalize_params=True)).parameter_index()))
+        result = import_model(sys.argv[1], ImportOptions(externalize_params=True))
+        print(len(result.parameter_index()))
     """
     assert (
         run(model, command=[sys.executable, "-c", script], limits=limits)[0].split()

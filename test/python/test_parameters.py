@@ -22,7 +22,8 @@ WIDENED = [
     ml_dtypes.uint4,
     *(getattr(ml_dtypes, f"float8_{name}") for name in FLOAT8),
 ]
-NATIVE = [ml_dtypes.bfloat16, *["f2", "f4", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "bool", "c8"]]
+INTEGERS = [f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)]
+NATIVE = [ml_dtypes.bfloat16, "f2", "f4", "bool", "c8", *INTEGERS]
 
 
 def keys(text):
@@ -74,7 +75,8 @@ def test_keys_are_the_names_made_unique():
     model = parse(
         """(float[100] x, bool c) => (float[100] y) {
             k = Constant<value_int = 0>()
-            b = If(c) <then_branch = t () => (float[100] w) {}, else_branch = e () => (float[100] w) {}>
+            b = If(c) <then_branch = t () => (float[100] w) {}, else_branch = e ()
+                => (float[100] w) {}>
             y = Sum(x, k, b, "enc:w", enc_w, main)
         }""",
         **{name: floats(100, seed=i) for i, name in enumerate(["enc:w", "enc_w", "main"])},
@@ -90,7 +92,8 @@ def test_keys_are_the_names_made_unique():
 
 def test_operands_that_a_lowering_reads_stay_inline():
     model = parse(
-        "(int8[2, 3] q) => (float[] y) { x = DequantizeLinear(q, s, z) h = Add(x, w) y = Reshape(h, shape) }",
+        "(int8[2, 3] q) => (float[] y) { x = DequantizeLinear(q, s, z) h = Add(x, w) "
+        "y = Reshape(h, shape) }",
         s=np.float32(0.5),
         z=np.int8(1),
         w=floats(3),

@@ -83,6 +83,9 @@ class Site:
     def attr(self, name: str, default: Any = None) -> Any:
         return attribute_value(self.node, name, default)
 
+    def number(self, name: str, default: float) -> float:
+        return float(self.attr(name, default))
+
     def attrs(self, *left_out: str) -> dict[str, Any]:
         return other_attributes(self.node, *left_out)
 

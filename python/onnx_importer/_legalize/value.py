@@ -196,7 +196,7 @@ class Value:
 
     def __floordiv__(self, other: Any) -> Value:
         """Divide sizes. ONNX's Div rounds integers toward zero, so both must be positive."""
-        return self / other
+        return self.apply("Div", other)
 
     def __rsub__(self, other: Any) -> Value:
         return self.like(other) - self

@@ -88,7 +88,8 @@ FORMS = [
         SKIP.replace(", float[] t", ""), "y = SkipSimplifiedLayerNormalization(x, k, g)", keeps=True
     ),
     ms(
-        "(int32[2, 3] ids, int32[2, 3] kinds, int32[2, 3] mask, float[4] g) => (float[] y, int32[] n)",
+        "(int32[2, 3] ids, int32[2, 3] kinds, int32[2, 3] mask, float[4] g) "
+        "=> (float[] y, int32[] n)",
         "y, n = EmbedLayerNormalization(ids, kinds, words, places, segments, g, g, mask)",
         {"ids": [[1, 4, 2], [0, 3, 3]], "kinds": [[0, 0, 1]] * 2, "mask": [[1, 1, 0], [1, 1, 1]]},
         constants={
@@ -120,7 +121,8 @@ FORMS = [
         HEADS.format(", float[2, 2, 5, 4] p", ", float[] keys, float[] values").replace(
             "4, 8", "3, 8"
         ),
-        'y, keys, values = MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, v, "", "", "", p, p)',
+        "y, keys, values = MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, "
+        'k, v, "", "", "", p, p)',
     ),
     *(
         ms(

@@ -71,7 +71,8 @@ def test_scans(in_axis, out_axis, backwards, prepends, size):
         f"""f, y = Scan(s, x) <num_scan_inputs = 1, scan_input_axes = [{in_axis}],
             scan_output_axes = [{out_axis}], scan_input_directions = [{backwards}],
             scan_output_directions = [{prepends}],
-            body = b (float[3] v, float[3] e) => (float[3] w, float[3] o) {{ w = Add(v, e) o = Neg(w) }}>""",
+            body = b (float[3] v, float[3] e) => (float[3] w, float[3] o)
+                {{ w = Add(v, e) o = Neg(w) }}>""",
         "f y",
     )
 
@@ -110,8 +111,10 @@ def test_blocked_quantization(rows, columns, block, axis):
 def test_resize(mode, transform, rounding, scales, antialias):
     check(
         "float[1, 2, 5, 4] x",
-        f"""y = Resize<axes = [2, 3], mode = "{mode}", coordinate_transformation_mode = "{transform}",
-            nearest_mode = "{rounding}", antialias = {antialias * (mode != "nearest")}>(x, "", s)""",
+        f"""y = Resize<axes = [2, 3], mode = "{mode}",
+            coordinate_transformation_mode = "{transform}",
+            nearest_mode = "{rounding}",
+                antialias = {antialias * (mode != "nearest")}>(x, "", s)""",
         reference=evaluator_outputs,
         s=np.float32(scales),
     )
@@ -121,7 +124,8 @@ def test_resize(mode, transform, rounding, scales, antialias):
 def test_grid_sample(mode, padding, aligns, width):
     check(
         f"float[2, 2, 3, {width + 1}] x, float[2, 2, 3, 2] g",
-        f'y = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = {aligns}>(x, g)',
+        f'y = GridSample<mode = "{mode}", padding_mode = "{padding}", '
+        f"align_corners = {aligns}>(x, g)",
     )
 
 
@@ -145,7 +149,8 @@ def test_pools_of_dynamic_size(op_type, kernel, stride, side, size):
     assume(stride <= kernel)
     check(
         "float[1, 2, L] x",
-        f'y = {op_type}<kernel_shape = [{kernel}], strides = [{stride}], auto_pad = "SAME_{side}">(x)',
+        f"y = {op_type}<kernel_shape = [{kernel}], strides = [{stride}], "
+        f'auto_pad = "SAME_{side}">(x)',
         feeds={"x": floats(1, 2, size)},
     )
 
@@ -177,7 +182,8 @@ def test_recurrent_layers(op_type, direction, lengths):
     count, gates = 1 + (direction == "bidirectional"), {"RNN": 2, "GRU": 6, "LSTM": 8}[op_type]
     assume(max(lengths) == 3)
     check(
-        f"float[3, 2, 3] x, float[{count}, {gates}, 3] w, float[{count}, {gates}, 2] r, float[{count}, 2, 2] h",
+        f"float[3, 2, 3] x, float[{count}, {gates}, 3] w, float[{count}, {gates}, "
+        f"2] r, float[{count}, 2, 2] h",
         f'y, last = {op_type}<hidden_size = 2, direction = "{direction}">(x, w, r, "", n, h)',
         "y last",
         n=np.int32(lengths),
@@ -219,8 +225,10 @@ def test_scatter(reduction, axis, indices):
 def test_n_bit_matmul(depth, width, block):
     blocks = -(-depth // block)
     check(
-        f"float[2, {depth}] x, uint8[{width}, {blocks}, {block // 2}] w, uint8[{width * -(-blocks // 2)}] z",
-        f"y = com.microsoft.MatMulNBits<K = {depth}, N = {width}, bits = 4, block_size = {block}>(x, w, s, z)",
+        f"float[2, {depth}] x, uint8[{width}, {blocks}, {block // 2}] w, "
+        f"uint8[{width * -(-blocks // 2)}] z",
+        f"y = com.microsoft.MatMulNBits<K = {depth}, N = {width}, bits = 4, "
+        f"block_size = {block}>(x, w, s, z)",
         s=floats(width * blocks) / 16,
     )
 

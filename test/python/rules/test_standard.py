@@ -163,7 +163,8 @@ WINDOWS = [
     ),
     one(
         "float[1, 1, 2, 2] x",
-        "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [3, 3], ceil_mode = 1>(x)",
+        "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [3, 3], "
+        "ceil_mode = 1>(x)",
     ),
     one("float[1, 1, 5, 5] x", "LpPool<kernel_shape = [2, 2], dilations = [2, 1], p = 3>(x)"),
     one(
@@ -268,7 +269,8 @@ RECURRENT = [
     recurrent("GRU", ", linear_before_reset = 1", ', "", h'),
     recurrent(
         "GRU",
-        ', activations = ["HardSigmoid", "Softsign"], activation_alpha = [0.3], activation_beta = [0.4]',
+        ', activations = ["HardSigmoid", "Softsign"], activation_alpha = [0.3], '
+        "activation_beta = [0.4]",
         ", n",
     ),
     recurrent("RNN", ', direction = "reverse", activations = ["Relu"]', ", n"),

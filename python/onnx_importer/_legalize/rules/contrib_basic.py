@@ -61,7 +61,7 @@ def _fast_gelu(n: Site) -> Value:
 
 @contrib("QuickGelu")
 def _quick_gelu(n: Site) -> Value:
-    return n.x * (n.x * n.attr("alpha", 1.702)).apply("Sigmoid")
+    return n.x * (n.x * n.number("alpha", 1.702)).apply("Sigmoid")
 
 
 @contrib("BiasSplitGelu")
@@ -108,14 +108,14 @@ def _fused_matmul(n: Site) -> Value:
         return value.move_axis(-1, -2) if n.attr(f"trans{side}", 0) and value.rank > 1 else value
 
     product = arranged(n.x, "A") @ arranged(n.input(1), "B")
-    return product if n.attr("alpha", 1.0) == 1 else product * n.attr("alpha")
+    return product if n.number("alpha", 1.0) == 1 else product * n.attr("alpha")
 
 
 _transpose_matmul = contrib("TransposeMatMul")(_fused_matmul)
 _scaled_matmul = miscomputes(
     "FusedMatMul",
     "ignore FusedMatMul's alpha and batch transposes",
-    lambda n: n.attr("alpha", 1.0) != 1 or n.attr("transBatchA", 0) or n.attr("transBatchB", 0),
+    lambda n: n.number("alpha", 1.0) != 1 or n.attr("transBatchA", 0) or n.attr("transBatchB", 0),
     domain=MICROSOFT,
 )(_fused_matmul)
 
@@ -132,27 +132,27 @@ def _copy(n: Site) -> Value:
 
 @contrib("Affine")
 def _affine(n: Site) -> Value:
-    return n.x * n.attr("alpha", 1.0) + n.attr("beta", 0.0)
+    return n.x * n.number("alpha", 1.0) + n.number("beta", 0.0)
 
 
 @contrib("Scale")
 def _scale(n: Site) -> Value:
-    return n.x * n.attr("scale", 1.0)
+    return n.x * n.number("scale", 1.0)
 
 
 @contrib("ScaledTanh")
 def _scaled_tanh(n: Site) -> Value:
-    return (n.x * n.attr("beta", 1.0)).apply("Tanh") * n.attr("alpha", 1.0)
+    return (n.x * n.number("beta", 1.0)).apply("Tanh") * n.number("alpha", 1.0)
 
 
 @contrib("ParametricSoftplus")
 def _parametric_softplus(n: Site) -> Value:
-    return (n.x * n.attr("beta", 1.0)).apply("Softplus") * n.attr("alpha", 1.0)
+    return (n.x * n.number("beta", 1.0)).apply("Softplus") * n.number("alpha", 1.0)
 
 
 @contrib("ImageScaler")
 def _image_scaler(n: Site) -> Value:
-    return n.x * n.attr("scale", 1.0) + n.x.like(n.attr("bias", [0.0])).along(1, n.x.rank)
+    return n.x * n.number("scale", 1.0) + n.x.like(n.attr("bias", [0.0])).along(1, n.x.rank)
 
 
 @contrib("Crop")

@@ -67,4 +67,4 @@ def _scalar_range(n: Site) -> list[Value]:
 
 @rejects("Binarizer", NO_LOWERING, domain="ai.onnx.ml")
 def _binarizer(n: Site) -> Value:
-    return (at_least_float(n.x) > n.attr("threshold", 0.0)).cast(n.x.dtype)
+    return (at_least_float(n.x) > n.number("threshold", 0.0)).cast(n.x.dtype)

@@ -15,7 +15,7 @@ from onnx_importer._legalize.value import Value
 
 
 class _Tap(NamedTuple):
-    index: Value
+    position: Value
     weight: Value
 
 
@@ -37,7 +37,7 @@ def _by_gathering(n: Site) -> Value:
     for corner in product(*taps):
         index, weight = corner[0]
         for tap, size in zip(corner[1:], sizes[1:], strict=True):
-            index, weight = index * size + tap.index, weight * tap.weight
+            index, weight = index * size + tap.position, weight * tap.weight
         picked = n.op("GatherElements", flat, index.expand([1, channels, 1]), axis=2)
         terms.append(picked * weight.cast(flat.dtype))
     total = sum(terms[1:], terms[0])

@@ -22,7 +22,7 @@ def _old_form(names: str, opset: int, when: Condition) -> Rule:
 
 
 def _spans_axes(n: Site) -> bool:
-    return n.attr("axis", 1) % n.x.rank != n.x.rank - 1 or (n.attr("axis") is None and n.x.rank != 2)
+    return bool(n.attr("axis", 1) % n.x.rank != n.x.rank - 1)
 
 
 _flattening = _old_form("Hardmax", 13, _spans_axes)

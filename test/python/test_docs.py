@@ -1,0 +1,48 @@
+"""The docs' examples run, and their tables keep up with the code."""
+
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from onnx_importer import ImportOptions
+from processes import run
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(language, code, id=f"{page.stem}-{index}")
+    for page in PAGES
+    for index, (language, code) in enumerate(
+        re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    )
+    if "tools/" not in code  # those are these tests, or take minutes
+]
+
+
+@pytest.mark.parametrize(("language", "code"), EXAMPLES)
+def test_example_runs(language, code, work):
+    for folder in ("examples", "test"):
+        (work / folder).symlink_to(ROOT / folder)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    shell = [sys.executable, "-c"] if language == "python" else ["sh", "-ec"]
+    done = subprocess.run([*shell, code], env=os.environ | {"PATH": path}, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_every_flag_and_option_is_documented():
+    flags = set(re.findall(r"--(?:no-)?([a-z][a-z-]+)", run("--help")[0].decode()))
+    text = (ROOT / "docs/cli.md").read_text()
+    assert {flag for flag in flags if flag not in text} <= {"help", "jobs", "quiet", "verbose"}
+    text = (ROOT / "docs/api.md").read_text()
+    assert [f.name for f in dataclasses.fields(ImportOptions) if f"`{f.name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
