@@ -92,6 +92,33 @@ def test_declared_type_loses_with_a_warning(nodes, declared, expected):
     assert "'y' is declared as" in messages(import_model(model))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("found = NonZero(x) y = Cast<to = 1>(found)", "[2,?]"),
+        (
+            """y = If(c) <then_branch = a () => (float[2, 2] r) { r = Neg(x) },
+                else_branch = b () => (float[] r) { r = Concat<axis = 1>(x, x) }>""",
+            "[2,?]",
+        ),
+        (
+            """y = Loop(n, "", x) <body = b (int64 i, bool go, float[2, 2] v)
+                => (bool on, float[2, 4] w) { on = Identity(go) w = Concat<axis = 1>(v, x) }>""",
+            "[2,?]",
+        ),
+    ],
+)
+def test_declared_size_cannot_fix_what_varies_at_run_time(nodes, expected):
+    model = parse(f"(float[2, 2] x, bool c, int64 n) => (float[2, 2] y) {{ {nodes} }}")
+    assert result_types(model, legalize=False) == [expected]
+    assert "[2,4]" not in text_of(model, legalize=False).partition('"onnx.Loop"')[2]
+
+
+def test_lower_opset_keeps_large_weights():
+    model = parse("(float[2, 3000] x) => (float[] y) { h = Add(x, w) y = ReduceSum(h, a) }", w=floats(3000), a=[1])
+    assert "opset_version = 12" in str(assert_matches(model, opset_version=12).module)
+
+
 def test_declared_type_fills_what_inference_cannot_know():
     model = parse(
         "(float[2] x) => (float[] y) <float[3, 4] h> { h = custom.Op(x) y = Transpose(h) }"

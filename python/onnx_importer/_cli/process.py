@@ -22,7 +22,7 @@ def run() -> NoReturn:
         gc.disable()  # one import makes few cycles, and very many objects to scan for them
     try:
         with internal_errors():
-            set_up_process(imports_onnx=args.output_dir is None or args.report is not None)
+            set_up_process(loads_pipeline=args.output_dir is None or args.report is not None)
         status = main(args)
     except Stopped as stop:
         _die(stop.number)

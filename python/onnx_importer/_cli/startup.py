@@ -20,15 +20,16 @@ class Stopped(BaseException):
         self.number = number
 
 
-def set_up_process(imports_onnx: bool = True) -> None:
+def set_up_process(loads_pipeline: bool = True) -> None:
     # numpy's BLAS would reserve a thread and its buffers for each core, and is not used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     handled = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     # There is nothing to clean up yet, and extension modules garble an error in their import.
     for number in handled:
         signal.signal(number, signal.SIG_DFL)
-    if imports_onnx:
+    if loads_pipeline:
         _import_onnx_quickly()
+        importlib.import_module("onnx_importer._pipeline")
     for number in handled:
         signal.signal(number, _stop)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from functools import partial
 from typing import Any
 
@@ -64,6 +65,10 @@ class NodeTypes:
             # ONNX Runtime takes a real signal without its last axis.
             operands[inputs[0]] = types.with_shape(operands[inputs[0]], (*shape, 1))
         results = self._ask_onnx(schema, node, operands)
+        if node.op_type == "NonZero" and (shape := types.innermost(results[0]).shape):
+            # A symbol, so that no declared size can fix what depends on the data.
+            count = f"found{zlib.crc32(node.output[0].encode())}"
+            return [TensorType(TensorProto.INT64, (shape[0], count))]
         if node.op_type == "Slice" and results and len(inputs) > 2:
             return [types.refine(results[0], self._sliced(inputs))]
         if node.op_type in _AXES_OPERATORS and results and any(inputs[1:]):

@@ -33,6 +33,7 @@ class Sweep:
         self.failures: dict[str, str] = {}  # by the node's first result
         self._established = dict(model.types)
         self._hints = hints or {}
+        self._loop_depth = 0
         self._node_types = NodeTypes(model, self.values)
         self._control_flow = ControlFlow(model, self.values, self.visit_graph)
 
@@ -40,39 +41,42 @@ class Sweep:
         self, graph: GraphProto, arguments: Sequence[ValueType] = ()
     ) -> list[ValueType]:
         """Type a graph, given the types of its arguments, and return those of its results."""
-        self._assign([value.name for value in graph.input[:]], arguments, are_arguments=True)
+        self._assign([value.name for value in graph.input[:]], arguments, varies=True)
         for tensor in graph.initializer[:]:
             self.model.types[tensor.name] = types.of_tensor(tensor)
             self.values.literals[tensor.name] = tensor
+        self._loop_depth += bool(arguments)
         for node in graph.node[:]:
             self.visit(node)
+        self._loop_depth -= bool(arguments)
         return [self.model.type_of(value.name) for value in graph.output[:]]
 
     def visit(self, node: NodeProto) -> None:
         self.values.define(node)
         names = node.output[:]
         if subgraphs(node):
-            self._assign(names, self._control_flow.infer(node))
+            self._assign(names, self._control_flow.infer(node), varies=True)
         elif (tensor := constant_tensor(node)) is not None:
             self._assign(names, [types.of_tensor(tensor)])
         elif any(types.static_shape(self._established.get(n, UNKNOWN)) is None for n in names):
             self.failures.pop(names[0], None)
             try:
-                self._assign(names, self._node_types.infer(node))
+                self._assign(names, self._node_types.infer(node), varies=self._loop_depth > 0)
             except MisfitError as error:
                 reason = one_line(error).removeprefix("[ShapeInferenceError] ")
                 self.failures[names[0]] = f"{describe_node(node)} is invalid: {reason}"
                 self._assign(names, [])
 
     def _assign(
-        self, names: Sequence[str], inferred: Sequence[ValueType], are_arguments: bool = False
+        self, names: Sequence[str], inferred: Sequence[ValueType], varies: bool = False
     ) -> None:
+        """Where a shape `varies` by iteration or branch, a declared one describes just one."""
         for index, name in enumerate(names):
             if not name:
                 continue
             found = inferred[index] if index < len(inferred) else UNKNOWN
             found = types.refine(found, self._established.get(name, UNKNOWN))
-            # A loop's declared argument often describes only the first iteration.
-            if name in self._hints and not (are_arguments and types.is_ranked(found)):
+            is_settled = varies and isinstance(found, types.TensorType) and types.is_ranked(found)
+            if name in self._hints and not is_settled:
                 found = apply_hint(found, self._hints[name])
             self.model.types[name] = found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import TYPE_CHECKING
 
 from onnx import GraphProto, ModelProto
@@ -78,13 +78,16 @@ def _seeded_view(model: Model, left_out: Set[str]) -> ModelProto:
     return flat
 
 
-def _run_engine(flat: ModelProto) -> tuple[onnx_ir.Graph, int | None]:
-    """Return the annotated graph, and the index of the node at which the engine gave up."""
+def _run_engine(flat: ModelProto) -> tuple[Iterable[onnx_ir.Node], int | None]:
+    """Return the annotated nodes, and the index of the node at which the engine gave up."""
     # These take over a second to import, and most models never get here.
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
-    loaded = onnx_ir.from_proto(flat)
+    try:
+        loaded = onnx_ir.from_proto(flat)
+    except onnx_ir.serde.SerdeError:  # such as a sequence of unknown elements
+        return (), None
     try:
         infer_symbolic_shapes(loaded, warn_on_missing=False, adopt_declared_symbols=False)
     except Exception as error:  # whatever goes wrong, the types so far stand
@@ -93,7 +96,7 @@ def _run_engine(flat: ModelProto) -> tuple[onnx_ir.Graph, int | None]:
     return loaded.graph, None
 
 
-def _adopt(model: Model, graph: onnx_ir.Graph) -> bool:
+def _adopt(model: Model, graph: Iterable[onnx_ir.Node]) -> bool:
     import onnx_ir
 
     has_gained = False

@@ -12,7 +12,7 @@ from onnx_importer._legalize.matching import MALFORMED, RuleBook
 from onnx_importer._legalize.site import NeedsOpsetError, Site
 from onnx_importer._legalize.value import Value
 
-_MAX_GENERATIONS = 40  # real rewrites nest a few deep
+_MAX_GENERATIONS = 40  # real rewrites nest a few deep, but a malformed node may never settle
 
 
 class Rewriter:
@@ -29,13 +29,12 @@ class Rewriter:
         pending = [(node, generation) for node in reversed(graph.node[:])]
         while pending:
             node, age = pending.pop()
-            assert age < _MAX_GENERATIONS, f"rules for {node.op_type} undo each other"
             if age:
                 self._sweep.visit(node)  # its operands may have gained types since it was made
             # Bodies go first, since their new types may allow a better form of their loop.
             if sum(self.rewrite_graph(subgraph, age) for subgraph in subgraphs(node)):
                 self._sweep.visit(node)
-            replacement = self._replace(node)
+            replacement = self._replace(node) if age < _MAX_GENERATIONS else None
             if replacement is None:
                 done.append(node)
             else:

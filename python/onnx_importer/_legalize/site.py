@@ -17,7 +17,7 @@ from onnx_importer._core.graphs import attribute_value
 from onnx_importer._core.node_writer import NodeWriter, make_subgraph, other_attributes
 from onnx_importer._core.schemas import find_schema
 from onnx_importer._infer import Sweep
-from onnx_importer._legalize.value import Size, Value
+from onnx_importer._legalize.value import Size, Value, required
 from onnx_importer._opsets.upgrades import Context, upgrade_node
 
 RULE_OPSET = 13
@@ -188,4 +188,4 @@ class Site:
 
 def _first_opset(op_type: str) -> int:
     versions = range(RULE_OPSET, defs.onnx_opset_version() + 1)
-    return next(opset for opset in versions if find_schema("", op_type, opset) is not None)
+    return required(next((v for v in versions if find_schema("", op_type, v) is not None), None))
