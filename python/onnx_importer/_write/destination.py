@@ -16,6 +16,7 @@ from onnx_importer._core.errors import OnnxImportError, os_errors, quote
 from onnx_importer._core.options import StrPath
 
 STDOUT = "-"
+_RESERVE_FROM_BYTES = 64 << 20
 
 
 class Destination:
@@ -67,6 +68,12 @@ class Destination:
                 "binary output is not written to a terminal\nName a file with -o."
             )
         return self._descriptor
+
+    def reserve(self, size: int) -> None:
+        """Allocate a large file at once, which makes writing it quicker."""
+        if self.is_file and self._descriptor is not None and size >= _RESERVE_FROM_BYTES:
+            with contextlib.suppress(AttributeError, OSError):  # the write reports any trouble
+                os.posix_fallocate(self._descriptor, 0, size)
 
     def _stage(self) -> int:
         self._cleanup.callback(_remove, self._staged)

@@ -79,6 +79,7 @@ def write_outputs(
                 sinks.append(Sink(stack.enter_context(destination).open(is_binary), advance))
         for sink, (destination, pieces, _) in zip(sinks, outputs, strict=True):
             with destination.errors():
+                destination.reserve(total_size(pieces))
                 sink.write_all(pieces)
         commit([output.destination for output in outputs])
 
