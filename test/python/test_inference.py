@@ -115,7 +115,11 @@ def test_declared_size_cannot_fix_what_varies_at_run_time(nodes, expected):
 
 
 def test_lower_opset_keeps_large_weights():
-    model = parse("(float[2, 3000] x) => (float[] y) { h = Add(x, w) y = ReduceSum(h, a) }", w=floats(3000), a=[1])
+    model = parse(
+        "(float[2, 3000] x) => (float[] y) { h = Add(x, w) y = ReduceSum(h, a) }",
+        w=floats(3000),
+        a=[1],
+    )
     assert "opset_version = 12" in str(assert_matches(model, opset_version=12).module)
 
 

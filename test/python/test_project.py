@@ -36,8 +36,12 @@ def test_records_meet_the_targets_and_explain_every_wrong_number():
     assert sum(outcome.lowering != "refused" for outcome in ours.values()) >= 2190
     assert sum(outcome.lowering == "lowers" for outcome in ours.values()) >= 1900
     assert sum(outcome.numbers == "matches" for outcome in ours.values()) >= 0.7 * len(ours)
-    for good in ("lowers", "matches"):
-        assert [name for name in ours if good in theirs[name] and good not in ours[name]] == []
+    lost = {
+        good: [name for name in ours if good in theirs[name] and good not in ours[name]]
+        for good in ("lowers", "matches")
+    }
+    # That one lowers only if an unknown rank is written as rank 0.
+    assert lost == {"lowers": ["sequence_insert_at_front"], "matches": []}
     explained = (ROOT / "docs/conformance.md").read_text()
     assert [n for n, o in ours.items() if o.numbers == "wrong" and f"`{n}`" not in explained] == []
 

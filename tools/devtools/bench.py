@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from devtools import bench_inputs as inputs
@@ -29,9 +30,9 @@ _FORMS = {
 _GROWTH: dict[str, tuple[Callable[[Path, int], Path], int]] = {
     "nodes": (inputs.chain, 20_000),
     "subgraphs": (inputs.branches, 2_000),
-    "initializers": (inputs.initializers, 5_000),
+    "initializers": (inputs.initializers, 10_000),
     "data files": (inputs.data_files, 2_000),
-    "bytes": (inputs.weights, 300_000_000),
+    "bytes": (partial(inputs.weights, storage="sparse"), 1_000_000_000),
     "unsorted nodes": (inputs.unsorted_chain, 20_000),
     "nodes to fold": (inputs.shape_arithmetic, 3_000),
     "nodes to rewrite": (inputs.functions, 1_000),
@@ -133,17 +134,18 @@ class Bench:
         yield Target("Twice the models: peak resident memory", growth, 1.1, 1.05, "x as much")
 
     def growth(self) -> Iterator[Target]:
-        startup = self.startup()
+        """The output is discarded, since the kernel's cost of caching it grows unevenly."""
+        discarding = [sys.executable, "-m", "onnx_importer", "-o", os.devnull]
         for name, (build, size) in _GROWTH.items():
             small, large = (
-                self.imports(f"{count:,} {name}", "ours", build(self.source / name, count))
-                for count in (size, 10 * size)
+                self.run(f"{n:,} {name}", "ours", [*discarding, build(self.source / name, n)], 2)
+                for n in (size, 10 * size)
             )
+            startup = min(measure([*discarding, self._tiny]).wall for _ in range(3))
             ratio = (large.wall - startup) / (small.wall - startup)
             label = f"Ten times the {name}: wall time less start-up"
-            yield Target(
-                label, None if small.failure or large.failure else ratio, 15, 11, "x as long"
-            )
+            is_valid = not (small.failure or large.failure)
+            yield Target(label, ratio if is_valid else None, 15, 11, "x as long")
 
 
 _SECTIONS = ("text", "copy", "memory", "graphs", "models", "batch", "growth")

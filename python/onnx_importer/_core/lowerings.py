@@ -13,30 +13,18 @@ from onnx_importer._core.schemas import MICROSOFT
 
 # The back ends match on the bare name, and for these they mean ONNX Runtime's operator.
 _CONTRIB_WINS = ("RotaryEmbedding",)
-# ONNX Runtime's operators that the standard later took over unchanged, and in which opset.
-ADOPTED_BY_STANDARD = {
-    "DequantizeLinear": 21,
-    "GatherND": 13,
-    "Gelu": 20,
-    "GridSample": 16,
-    "LayerNormalization": 17,
-    "QuantizeLinear": 21,
-    "ThresholdedRelu": 10,
-    "Trilu": 14,
-}
 
 
 class Lowering(NamedTuple):
     min_opset: int  # of the default domain, whatever the operator's own
     in_torch_mlir: bool
-    in_iree: bool
 
 
 @cache
 def _table() -> dict[str, Lowering]:
     data = json.loads(Path(__file__).with_name("lowerings.json").read_bytes())
     return {
-        name: Lowering(max(opsets.values()), "torch-mlir" in opsets, "iree" in opsets)
+        name: Lowering(max(opsets.values()), "torch-mlir" in opsets)
         for name, opsets in data.items()
     }
 

@@ -29,6 +29,9 @@ class BodyEmitter:
         self._placement = placement
         self._attributes = attributes
         self._globals = globals_
+        # Passing these two is quicker than letting the bindings look them up for each node.
+        self._context = ir.Context.current
+        self._at_end: ir.InsertionPoint | None = None
         self._values: dict[str, ir.Value] = {}
         self._identities: dict[tuple[str, str], dict[str, ir.Attribute]] = {}
 
@@ -51,7 +54,8 @@ class BodyEmitter:
         )
         self._values.update(zip(arguments, block.arguments, strict=True))
         outer_none = self._values.pop("", None)
-        with ir.InsertionPoint(block):
+        outer_end, self._at_end = self._at_end, ir.InsertionPoint(block)
+        with self._at_end:
             for name in inputs[len(arguments) :]:
                 self._load_parameter(name)
             for tensor in graph.initializer[:]:
@@ -60,6 +64,7 @@ class BodyEmitter:
                 self._emit_node(node)
             results = self._carrying([value.name for value in graph.output[:]], 1, carried)
             ir.Operation.create(terminator, [], results)
+        self._at_end = outer_end
         self._values.pop("", None)
         if outer_none is not None:
             self._values[""] = outer_none
@@ -117,7 +122,8 @@ class BodyEmitter:
             attributes,
             None,
             len(graphs),
-            ir.Location.name(location),
+            ir.Location.name(location, None, self._context),
+            self._at_end,
         )
         if len(outputs) == 1 and first_output:
             values[first_output] = operation.result

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import errno
+import io
 import os
 import re
 import secrets
@@ -127,7 +128,8 @@ def _inherited_descriptor(path: str) -> int | None:
     """Return the open descriptor that the path stands for, which must not be replaced."""
     if path == STDOUT:
         try:
-            return sys.stdout.fileno()
+            # Another kind of object, as in a notebook, may not write to the descriptor it names.
+            return sys.stdout.fileno() if isinstance(sys.stdout, io.TextIOWrapper) else None
         except (AttributeError, OSError, ValueError):
             return None
     absolute = os.path.abspath(path)

@@ -5,6 +5,8 @@ MLIR's own printer would hold each resource in memory, encoded.
 
 from __future__ import annotations
 
+import os
+import resource
 from collections.abc import Iterable, Iterator
 from functools import cache
 
@@ -21,11 +23,7 @@ _TABLE_PAYS_FROM = 16 << 10
 
 
 def text_pieces(emitted: Emitted, weights: WeightStore, debug_info: bool) -> list[Piece]:
-    text = emitted.module.operation.get_asm(
-        binary=True, enable_debug_info=debug_info, assume_verified=emitted.is_verified
-    )
-    assert isinstance(text, bytes)
-    pieces: list[Piece] = [text]
+    pieces: list[Piece] = [_print(emitted, debug_info)]
     separator = b"\n{-#\n  dialect_resources: {\n    builtin: {\n"
     for key, tensor in emitted.resources.items():
         chunks = _hex_chunks(layout.unpacked_chunks(tensor, weights.data(tensor)))
@@ -35,6 +33,19 @@ def text_pieces(emitted: Emitted, weights: WeightStore, debug_info: bool) -> lis
     if emitted.resources:
         pieces.append(b'"\n    }\n  }\n#-}\n')
     return pieces
+
+
+def _print(emitted: Emitted, debug_info: bool) -> bytes:
+    operation = emitted.module.operation
+    flags = {"enable_debug_info": debug_info, "assume_verified": emitted.is_verified}
+    # MLIR prints twice as fast to a path as to Python, but aborts if a write fails. A file in
+    # memory cannot fail, unless file sizes are limited.
+    is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+    if is_unlimited and hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("module"), "rb") as file:
+            operation.print(file=f"/proc/self/fd/{file.fileno()}", **flags)
+            return file.read()
+    return bytes(operation.get_asm(binary=True, **flags))
 
 
 def _hex_chunks(chunks: Iterable[bytes]) -> Iterator[Bytes]:

@@ -7,12 +7,22 @@ from collections.abc import Callable
 
 from onnx import NodeProto
 
-from onnx_importer._core.lowerings import ADOPTED_BY_STANDARD
 from onnx_importer._core.schemas import MICROSOFT
 from onnx_importer._legalize.rule import NO_LOWERING, Rewrite, Rule, miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
 
+# ONNX Runtime's operators that the standard later took over unchanged, and in which opset.
+_ADOPTED_BY_STANDARD = {
+    "DequantizeLinear": 21,
+    "GatherND": 13,
+    "Gelu": 20,
+    "GridSample": 16,
+    "LayerNormalization": 17,
+    "QuantizeLinear": 21,
+    "ThresholdedRelu": 10,
+    "Trilu": 14,
+}
 # The attributes that a fused activation's parameters stand for.
 _ACTIVATIONS = {
     "HardSigmoid": ("alpha", "beta"),
@@ -41,9 +51,9 @@ def _gelu(n: Site) -> Value:
     return gelu(plus(n.x, n.input(1)))
 
 
-@contrib(" ".join(ADOPTED_BY_STANDARD))
+@contrib(" ".join(_ADOPTED_BY_STANDARD))
 def _use_standard(n: Site) -> list[Value]:
-    opset = ADOPTED_BY_STANDARD[n.op_type]
+    opset = _ADOPTED_BY_STANDARD[n.op_type]
     n.require_opset(opset)
     node = NodeProto()
     node.CopyFrom(n.node)

@@ -37,7 +37,7 @@ _trailing_omissions = Rule(
 
 
 # These take any run-time shape, and torch-mlir sees through plain shape arithmetic itself.
-_TAKE_ANY_OPERAND = ("ConstantOfShape", "Expand", "If", "Loop", "Range", "Reshape", "Tile")
+_TAKE_ANY_OPERAND = ("ConstantOfShape", "Expand", "If", "Range", "Reshape", "Tile")
 _PLAIN = ("Cast", "Concat", "Gather", "Identity", "Slice", "Squeeze", "Unsqueeze")
 _MAX_PLAIN_VALUES = 64
 
