@@ -53,9 +53,9 @@ def import_and_run(directory: Path, feeds: Feeds) -> NDArray[Any]:
     run(directory, [*importing, "--externalize-params", "-o", "model.mlir"], IMPORT_MEMORY_CAP)
     run(directory, ["iree-compile", "model.mlir", *CPU_FLAGS, "-o", "model.vmfb"])
     running = ["iree-run-module", "--device=local-task", "--module=model.vmfb"]
-    parameters = ["--parameters=model=model_params.irpa", "--parameter_mode=mmap"]
+    parameters = "--parameters=model=model_params.irpa"
     inputs = [f"--input=@{name}.npy" for name in feeds]
-    run(directory, [*running, *parameters, *inputs, "--output=@output.npy"])
+    run(directory, [*running, parameters, *inputs, "--output=@output.npy"])
     return np.asarray(np.load(directory / "output.npy"))
 
 
