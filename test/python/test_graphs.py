@@ -88,6 +88,10 @@ def test_repeated_initializers_that_differ(count):
         ("y = Frobnicate(x)", "checker rejects Frobnicate node 'y'"),
         ("y = MatMul(x, m)", r"MatMul node 'y' is invalid: .*\n.*--no-check"),
         ("y = Add(x, i)", "Add node 'y' is invalid"),
+        (
+            'y = Loop("", "") <body = b (int64 k, bool c) => (bool c) {}>',
+            "Loop node 'y' needs a body with 2 inputs and 2 outputs, not 2 and 1",
+        ),
     ],
 )
 def test_broken_graph(nodes, message):

@@ -10,7 +10,7 @@ from onnx_importer._core.graphs import names_used, node_name, operator_name, rep
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize.matching import MALFORMED, RuleBook
 from onnx_importer._legalize.site import NeedsOpsetError, Site
-from onnx_importer._legalize.value import Value
+from onnx_importer._legalize.value import Value, required
 
 _MAX_GENERATIONS = 40  # real rewrites nest a few deep, but a malformed node may never settle
 
@@ -51,13 +51,14 @@ class Rewriter:
             site = Site(node, self._sweep)
             try:
                 results = rule.rewrite(site)
+                nodes = _bind(site, [results] if isinstance(results, Value) else list(results))
             except MALFORMED:
                 continue
             except NeedsOpsetError as need:
                 self.wanted_opset = max(self.wanted_opset, need.opset)
                 return None
             self.applied[operator_name(node), rule.problem] += 1
-            return _bind(site, [results] if isinstance(results, Value) else list(results))
+            return nodes
         return None
 
 
@@ -69,8 +70,7 @@ def _bind(site: Site, results: list[Value | None]) -> list[NodeProto]:
     for index, name in enumerate(site.node.output):
         if not name:
             continue
-        result = results[index] if index < len(results) else None
-        assert result, f"a rule for {site.op_type} left out result {index}"
+        result = required(results[index] or None)
         if result.name in producers and uses[result.name] == 1:
             outputs = producers[result.name].output
             outputs[outputs[:].index(result.name)] = name

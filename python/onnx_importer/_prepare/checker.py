@@ -28,6 +28,22 @@ def run_checker(model: Model) -> None:
             f"onnx's checker rejects {culprit}: {one_line(reason.split('==> Context')[0])}\n"
             f"{NO_CHECK_REMEDY}"
         ) from error
+    _check_control_flow(model)
+
+
+def _check_control_flow(model: Model) -> None:
+    """onnx leaves these counts to its inference, which sees no control flow here."""
+    for op_type, extra_results in (("If", 0), ("Loop", 1), ("Scan", 0)):
+        for node in model.census.nodes.get(("", op_type), ()):
+            has_lengths = op_type == "Scan" and model.opset < 9
+            arguments = 0 if op_type == "If" else len(node.input) - has_lengths
+            wanted = (arguments, len(node.output) + extra_results)
+            for body in subgraphs(node):
+                if (found := (len(body.input), len(body.output))) != wanted:
+                    raise OnnxImportError(
+                        f"{describe_node(node)} needs a body with {wanted[0]} inputs and "
+                        f"{wanted[1]} outputs, not {found[0]} and {found[1]}\n{NO_CHECK_REMEDY}"
+                    )
 
 
 def _blame(model: Model, proto: ModelProto, message: str) -> tuple[str, str]:
