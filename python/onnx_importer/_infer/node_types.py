@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import zlib
 from functools import partial
 from typing import Any
 
@@ -15,14 +13,12 @@ from onnx_importer._core import types
 from onnx_importer._core.arrays import from_array
 from onnx_importer._core.graphs import attribute_value
 from onnx_importer._core.model import Model
-from onnx_importer._core.operands import REDUCTIONS, value_operands
+from onnx_importer._core.operands import value_operands
 from onnx_importer._core.schemas import MICROSOFT, find_schema
 from onnx_importer._core.types import UNKNOWN, Shape, TensorType, ValueType, Wrapper
-from onnx_importer._infer import contrib, sizes
+from onnx_importer._infer import contrib
+from onnx_importer._infer.refinements import refinement
 from onnx_importer._infer.values import Values
-
-_AXES_OPERATORS = (*REDUCTIONS, "Squeeze", "Unsqueeze")
-_SHAPE_OPERAND = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0}
 
 
 class MisfitError(Exception):
@@ -65,27 +61,9 @@ class NodeTypes:
             # ONNX Runtime takes a real signal without its last axis.
             operands[inputs[0]] = types.with_shape(operands[inputs[0]], (*shape, 1))
         results = self._ask_onnx(schema, node, operands)
-        if node.op_type == "NonZero" and (shape := types.innermost(results[0]).shape):
-            # A symbol, so that no declared size can fix what depends on the data.
-            count = f"found{zlib.crc32(node.output[0].encode())}"
-            return [TensorType(TensorProto.INT64, (shape[0], count))]
-        if node.op_type == "Slice" and results and len(inputs) > 2:
-            return [types.refine(results[0], self._sliced(inputs))]
-        if node.op_type in _AXES_OPERATORS and results and any(inputs[1:]):
-            return [types.refine(results[0], self._ranked_by_axes(node))]
-        return self._with_partial_shape(node, results)
-
-    def _ranked_by_axes(self, node: NodeProto) -> ValueType:
-        """The number of axes fixes the rank, even if they are known only at run time."""
-        data = types.innermost(self._model.type_of(node.input[0]))
-        length = types.static_shape(self._model.type_of(node.input[1]))
-        if data.shape is None or length is None or not 0 < (count := math.prod(length)) <= 64:
-            return UNKNOWN
-        if node.op_type == "Unsqueeze":
-            count = -count
-        elif node.op_type != "Squeeze" and attribute_value(node, "keepdims", 1):
-            count = 0
-        return TensorType(data.dtype, (None,) * (len(data.shape) - count))
+        if not results:
+            return results
+        return [types.refine(results[0], refinement(node, self._model, self._values)), *results[1:]]
 
     def _as_standard(self, node: NodeProto, op_type: str, shapes: list[Shape]) -> Shape | None:
         schema = find_schema("", op_type, 19)
@@ -96,21 +74,6 @@ class NodeTypes:
         attributes = [item for item in node.attribute if item.name in schema.attributes]
         standard = NodeProto(op_type=op_type, input=operands, output=["y"], attribute=attributes)
         return types.innermost(self._ask_onnx(schema, standard, operands)[0]).shape
-
-    def _sliced(self, inputs: list[str]) -> ValueType:
-        """Whatever a Slice's bounds, the other axes keep their sizes."""
-        data = types.innermost(self._model.type_of(inputs[0]))
-        if any(inputs[3:4]):
-            known = self._values.exact(inputs[3])
-            axes = None if known is None else known.ravel().tolist()
-        else:
-            length = types.static_shape(self._model.type_of(inputs[1]))
-            axes = list(range(min(length[0], len(data.shape or ())))) if length else None
-        if axes is None or not data.shape:
-            return UNKNOWN
-        sliced = {axis % len(data.shape) for axis in axes}
-        sizes_left = (None if axis in sliced else size for axis, size in enumerate(data.shape))
-        return TensorType(data.dtype, tuple(sizes_left))
 
     def _despite_unknown_operands(self, node: NodeProto) -> list[ValueType]:
         if node.op_type == "Cast" and not node.domain:
@@ -161,19 +124,6 @@ class NodeTypes:
         graph = GraphProto(name="node", node=[node], input=inputs)
         model = ModelProto(ir_version=onnx.IR_VERSION, opset_import=opsets, graph=graph)
         return {value.name: value.type for value in infer_shapes(model).graph.value_info}
-
-    def _with_partial_shape(self, node: NodeProto, results: list[ValueType]) -> list[ValueType]:
-        position = _SHAPE_OPERAND.get(node.op_type)
-        if position is None or node.domain or position >= len(node.input) or not results:
-            return results
-        vector = self._values.partial(node.input[position])
-        if vector is None or vector.ndim != 1:
-            length = types.static_shape(self._model.type_of(node.input[position]))
-            if length is None or len(length) != 1 or length[0] > 64:
-                return results
-            vector = sizes.shape_vector(NodeProto(op_type="Shape"), (None,) * length[0])
-        data = types.innermost(self._model.type_of(node.input[0]))
-        return [types.refine(results[0], sizes.result_type(node, data, vector))]
 
 
 class _AnyButGenerated:
