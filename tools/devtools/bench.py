@@ -32,7 +32,8 @@ _GROWTH: dict[str, tuple[Callable[[Path, int], Path], int]] = {
     "subgraphs": (inputs.branches, 2_000),
     "initializers": (inputs.initializers, 10_000),
     "data files": (inputs.data_files, 2_000),
-    "bytes": (partial(inputs.weights, storage="sparse"), 1_000_000_000),
+    # Small enough to be repeated: the first run also pays for caching the input.
+    "bytes": (partial(inputs.weights, storage="sparse"), 500_000_000),
     "unsorted nodes": (inputs.unsorted_chain, 20_000),
     "nodes to fold": (inputs.shape_arithmetic, 3_000),
     "nodes to rewrite": (inputs.functions, 1_000),
