@@ -32,7 +32,6 @@ _GROWTH: dict[str, tuple[Callable[[Path, int], Path], int]] = {
     "subgraphs": (inputs.branches, 2_000),
     "initializers": (inputs.initializers, 10_000),
     "data files": (inputs.data_files, 2_000),
-    # Small enough to be repeated: the first run also pays for caching the input.
     "bytes": (partial(inputs.weights, storage="sparse"), 500_000_000),
     "unsorted nodes": (inputs.unsorted_chain, 20_000),
     "nodes to fold": (inputs.shape_arithmetic, 3_000),
@@ -142,9 +141,11 @@ class Bench:
                 self.run(f"{n:,} {name}", "ours", [*discarding, build(self.source / name, n)], 2)
                 for n in (size, 10 * size)
             )
-            startup = min(measure([*discarding, self._tiny]).wall for _ in range(3))
-            ratio = (large.wall - startup) / (small.wall - startup)
-            label = f"Ten times the {name}: wall time less start-up"
+            # Reading gigabytes is mostly the kernel filling its cache, which is not ours.
+            metric = "user" if name == "bytes" else "wall"
+            startup = min(getattr(measure([*discarding, self._tiny]), metric) for _ in range(3))
+            ratio = (getattr(large, metric) - startup) / (getattr(small, metric) - startup)
+            label = f"Ten times the {name}: {metric} time less start-up"
             is_valid = not (small.failure or large.failure)
             yield Target(label, ratio if is_valid else None, 15, 11, "x as long")
 

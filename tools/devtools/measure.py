@@ -23,6 +23,7 @@ _TIME_CAP = 300
 class Measurement(NamedTuple):
     wall: float
     cpu: float
+    user: float  # the part of that outside the kernel
     resident: int  # of the largest process
     private: int  # of all processes together, sampled
     failure: str  # empty on success
@@ -71,7 +72,7 @@ def _run(command: list[str]) -> Measurement:
         reason = signal.Signals(-code).name if code < 0 else log.rpartition("\n")[2].split(":")[0]
         failure = "timed out" if wall > _TIME_CAP else f"crash ({reason.rpartition('.')[2][:30]})"
     cpu = usage.ru_utime + usage.ru_stime
-    return Measurement(wall, cpu, usage.ru_maxrss << 10, private, failure)
+    return Measurement(wall, cpu, usage.ru_utime, usage.ru_maxrss << 10, private, failure)
 
 
 if __name__ == "__main__":
