@@ -6,9 +6,9 @@ import dataclasses
 import hashlib
 from typing import TYPE_CHECKING, Any
 
-from onnx_importer._core.diagnostics import Diagnostic, Report
-from onnx_importer._core.errors import OnnxImportError, internal_errors
-from onnx_importer._core.options import ImportOptions, StrPath
+from onnx_importer._reporting.diagnostics import Diagnostic, Report
+from onnx_importer._reporting.errors import OnnxImportError, internal_errors
+from onnx_importer._settings.options import ImportOptions, StrPath
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -81,7 +81,9 @@ class ImportResult:
 
         imported = self._imported
         if parameters is not None and not imported.placement.uses_parameters:
-            raise OnnxImportError("there are no parameters to save\nSet externalize_params.")
+            raise OnnxImportError(
+                "there are no parameters to save\nSet externalize_params.", code="bad-option"
+            )
         with internal_errors():
             if self._module is not None and _fingerprint(self._module) != self._fingerprint:
                 changed = Emitted(self._module, resources={}, is_verified=False)
@@ -94,7 +96,9 @@ class ImportResult:
 
         placement = self._imported.placement
         if not placement.uses_parameters:
-            raise OnnxImportError("there are no parameters to index\nSet externalize_params.")
+            raise OnnxImportError(
+                "there are no parameters to index\nSet externalize_params.", code="bad-option"
+            )
         with internal_errors():
             return build_parameter_index(placement.parameters, self._imported.model.weights)
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from onnx import ModelProto
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, counted
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions, StrPath
-from onnx_importer._core.scratch import scratch_directory
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
 from onnx_importer._infer import Inference
 from onnx_importer._legalize import forecast, legalize
 from onnx_importer._load import load
 from onnx_importer._prepare import prepare
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, counted
+from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._write import Progress, Request, write_outputs
 
 
@@ -57,4 +57,4 @@ def _refuse_warnings(report: Report) -> None:
     warnings = [item.message for item in report.diagnostics if item.severity == "warning"]
     if warnings:
         heading = f"--strict makes an error of {counted(len(warnings), 'warning')}:"
-        raise OnnxImportError("\n".join([heading, *warnings]))
+        raise OnnxImportError("\n".join([heading, *warnings]), code="strict")

@@ -12,11 +12,11 @@ from onnx.reference import ReferenceEvaluator
 from devtools import backends
 from models import operators, parse
 from onnx_importer import ImportOptions, import_model
-from onnx_importer._core.arrays import from_array, numpy_dtype
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.graphs import walk_graphs
-from onnx_importer._core.types import to_proto
+from onnx_importer._graph.types import to_proto
 from onnx_importer._pipeline import run_pipeline
+from onnx_importer._proto.graphs import walk_graphs
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._tensors.arrays import from_array, numpy_dtype
 from onnx_importer._validate import iree
 from onnx_importer._validate.comparison import compare
 

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from models import cli, external, floats, holding, messages, parse, resources, text_of, write
 from numeric import assert_matches, assert_outputs
 from onnx_importer import ImportOptions, OnnxImportError, import_model
-from onnx_importer._core.weights import Span
+from onnx_importer._tensors.weights import Span
 from onnx_importer._validate import iree
 
 PARAMETERS = ImportOptions(externalize_params=True)

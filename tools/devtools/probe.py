@@ -19,7 +19,7 @@ from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import load_cases
 from onnx_importer import ImportOptions, OnnxImportError, import_model
 
-TABLE = Path(__file__).parents[2] / "python/onnx_importer/_core/lowerings.json"
+TABLE = Path(__file__).parents[2] / "python/onnx_importer/_lowerings/table.json"
 _PASS = "builtin.module(func.func(convert-torch-onnx-to-torch))"
 _BARE_OPERATOR = """
 func.func @f(%x: !torch.int) -> !torch.int

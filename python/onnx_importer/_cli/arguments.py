@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_importer._core.options import ImportOptions
+from onnx_importer._settings.options import ImportOptions
 
 _EXAMPLES = """\
 examples:

@@ -16,11 +16,11 @@ from onnx_importer._cli.batch_plan import Job, plan_jobs
 from onnx_importer._cli.batch_worker import Outcome, import_job
 from onnx_importer._cli.startup import set_up_process
 from onnx_importer._cli.terminal import ProgressBar, is_shown, say
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, counted, listing, os_errors, quote
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.scratch import scratch_directory
-from onnx_importer._core.worker import Worker
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, os_errors, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._system.worker import Worker
 
 _FORMAT_VERSION = 1
 
@@ -53,7 +53,9 @@ def import_many(args: argparse.Namespace) -> None:
         f"in {time.perf_counter() - start:.1f} s"
     )
     if failed:
-        raise OnnxImportError(f"{summary}; {len(failed):,} failed: {listing(failed)}")
+        raise OnnxImportError(
+            f"{summary}; {len(failed):,} failed: {listing(failed)}", code="batch-failed"
+        )
     if not args.quiet:
         say(summary)
 
@@ -67,7 +69,9 @@ def _prepare_outputs(args: argparse.Namespace, jobs: Sequence[Job]) -> None:
     # The models' data files are not known here, but none of those is named .json.
     is_model = any(os.path.exists(job.model) and report.samefile(job.model) for job in jobs)
     if is_model or (report.stat().st_size and report.resolve().suffix != ".json"):
-        raise OnnxImportError(f"the report would replace {quote(report)}\nName another .json file.")
+        raise OnnxImportError(
+            f"the report would replace {quote(report)}\nName another .json file.", code="bad-output"
+        )
 
 
 class _Pool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._core.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
 
 # Not .json or .pb: beside a model, those are usually its configuration and test data.
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
@@ -31,7 +31,8 @@ def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[
     if not models:
         raise OnnxImportError(
             f"there are no models in {listing(list(map(quote, arguments)))}\n"
-            f"A directory is searched for {', '.join(_MODEL_SUFFIXES)} files."
+            f"A directory is searched for {', '.join(_MODEL_SUFFIXES)} files.",
+            code="bad-option",
         )
     root = os.path.commonpath(roots)
     relative = {model: os.path.relpath(absolute, root) for absolute, model in models.items()}
@@ -54,7 +55,9 @@ def _expand_list(argument: Path) -> list[Path]:
     with os_errors(f"read the list {quote(text[1:])}"):
         content = Path(text[1:]).read_text("utf-8-sig", errors="surrogateescape")
     if "\0" in content:
-        raise OnnxImportError(f"the list {quote(text[1:])} is not UTF-8 text\nSave it as UTF-8.")
+        raise OnnxImportError(
+            f"the list {quote(text[1:])} is not UTF-8 text\nSave it as UTF-8.", code="bad-option"
+        )
     lines = (line.strip() for line in content.split("\n"))
     return [Path(line) for line in lines if line and not line.startswith("#")]
 

@@ -6,10 +6,11 @@ import argparse
 import time
 import traceback
 from dataclasses import dataclass, field
+from functools import partial
 
 from onnx_importer._cli.batch_plan import Job
-from onnx_importer._core.diagnostics import Diagnostic, Report
-from onnx_importer._core.errors import (
+from onnx_importer._reporting.diagnostics import Diagnostic, Report
+from onnx_importer._reporting.errors import (
     InternalError,
     OnnxImportError,
     internal_errors,
@@ -36,7 +37,7 @@ def import_job(shared: argparse.Namespace, job: Job) -> Outcome:
         with internal_errors():
             with os_errors(f"create {quote(job.output.parent)}"):
                 job.output.parent.mkdir(parents=True, exist_ok=True)
-            import_one(args, report, None, report.note)
+            import_one(args, report, None, partial(report.note, code="validated"))
     except OnnxImportError as error:
         message = str(error)
         if args.verbose and isinstance(error, InternalError):

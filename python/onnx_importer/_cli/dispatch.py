@@ -5,14 +5,14 @@ from __future__ import annotations
 import argparse
 
 from onnx_importer._cli.arguments import find_conflict
-from onnx_importer._core.errors import OnnxImportError, internal_errors
+from onnx_importer._reporting.errors import OnnxImportError, internal_errors
 
 
 def main(args: argparse.Namespace) -> int:
     """Run a parsed command line, and return 0. Any failure raises OnnxImportError."""
     with internal_errors():
         if (problem := find_conflict(args)) is not None:
-            raise OnnxImportError(problem)
+            raise OnnxImportError(problem, code="bad-option")
         # Each mode imports only what it needs.
         if args.inspect:
             from onnx_importer._cli.inspection import print_inspection

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_importer._core.arrays import Array
-from onnx_importer._core.errors import OnnxImportError, os_errors, quote
-from onnx_importer._core.options import ImportOptions
+from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.arrays import Array
 
 
 def options_from(args: argparse.Namespace) -> ImportOptions:
@@ -44,5 +44,6 @@ def _read_array(path: Path) -> Array:
             return np.lib.format.read_array(file, allow_pickle=False)
         except (ValueError, EOFError) as error:
             raise OnnxImportError(
-                f"{quote(path)} is not a .npy file of numbers\nWrite it with numpy.save."
+                f"{quote(path)} is not a .npy file of numbers\nWrite it with numpy.save.",
+                code="bad-option",
             ) from error

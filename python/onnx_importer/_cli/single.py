@@ -9,9 +9,9 @@ from pathlib import Path
 
 from onnx_importer._cli.options import options_from
 from onnx_importer._cli.terminal import ProgressBar, is_shown, say
-from onnx_importer._core.diagnostics import Diagnostic, Report
-from onnx_importer._core.scratch import scratch_directory
 from onnx_importer._pipeline import run_pipeline
+from onnx_importer._reporting.diagnostics import Diagnostic, Report
+from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._write import Progress, Request
 
 

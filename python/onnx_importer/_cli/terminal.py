@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from onnx_importer._core.diagnostics import Diagnostic
+from onnx_importer._reporting.diagnostics import Diagnostic
 
 _DELAY_SECONDS = 0.5  # quick work shows no bar
 

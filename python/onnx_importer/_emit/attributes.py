@@ -7,10 +7,10 @@ from typing import Any
 from onnx import AttributeProto
 from torch_mlir import ir
 
-from onnx_importer._core import types
-from onnx_importer._core.types import ValueType
 from onnx_importer._emit import spelling
 from onnx_importer._emit.resources import NamedResources
+from onnx_importer._graph import types
+from onnx_importer._graph.types import ValueType
 
 
 class Attributes:

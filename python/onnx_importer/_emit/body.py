@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from torch_mlir import ir
 
-from onnx_importer._core import types
-from onnx_importer._core.dtypes import no_spelling
-from onnx_importer._core.errors import quote
-from onnx_importer._core.graphs import constant_tensor, describe_node
-from onnx_importer._core.lowerings import lowering_name
-from onnx_importer._core.model import Model
 from onnx_importer._emit.attributes import Attributes
 from onnx_importer._emit.parameters import ParameterGlobals
 from onnx_importer._emit.placement import Placement
 from onnx_importer._emit.spelling import NoSpellingError
+from onnx_importer._graph import types
+from onnx_importer._lowerings.table import lowering_name
+from onnx_importer._proto.graphs import constant_tensor, describe_node
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import quote
+from onnx_importer._tensors.dtypes import no_spelling
 
 
 class BodyEmitter:

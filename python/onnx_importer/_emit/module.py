@@ -11,14 +11,14 @@ from torch_mlir import ir
 # torch_mlir.dialects.torch exports the same function, but first defines every op's wrapper.
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 
-from onnx_importer._core import types
-from onnx_importer._core.errors import OnnxImportError, one_line
-from onnx_importer._core.model import Model
 from onnx_importer._emit.attributes import Attributes
 from onnx_importer._emit.body import BodyEmitter
 from onnx_importer._emit.parameters import ParameterGlobals
 from onnx_importer._emit.placement import Placement
 from onnx_importer._emit.resources import MappedResources, NamedResources
+from onnx_importer._graph import types
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import OnnxImportError, one_line
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,8 @@ def emit_skeleton(model: Model, placement: Placement, verify: bool) -> Emitted:
         except ir.MLIRError as error:
             raise OnnxImportError(
                 f"the module for {model.label} is not valid MLIR: {one_line(error)}\n"
-                "Pass --no-verify to write it anyway."
+                "Pass --no-verify to write it anyway.",
+                code="internal",
             ) from error
     return Emitted(module, resources.tensors, verify)
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from torch_mlir import ir
 
-from onnx_importer._core import types
-from onnx_importer._core.names import UniqueNames
 from onnx_importer._emit import spelling
 from onnx_importer._emit.resources import identifier
+from onnx_importer._graph import types
+from onnx_importer._proto.names import UniqueNames
 
 
 class ParameterGlobals:

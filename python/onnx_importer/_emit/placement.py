@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from onnx import TensorProto
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import literal_tensors
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, counted, listing, printable, quote
-from onnx_importer._core.model import Model
-from onnx_importer._core.operands import value_operands
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import element_count, is_stub
+from onnx_importer._graph import types
+from onnx_importer._graph.operands import value_operands
+from onnx_importer._proto.constants import literal_tensors
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, printable, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.weights import element_count, is_stub
 
 _WIDE_FLOATS = (TensorProto.DOUBLE, TensorProto.COMPLEX128)
 _PASS_THROUGH = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
@@ -33,8 +33,13 @@ class Placement:
 def plan_placement(model: Model, options: ImportOptions, report: Report) -> Placement:
     if options.elide_weights:
         if options.externalize_params:
-            raise OnnxImportError("--elide-weights and --externalize-params exclude each other")
-        report.warning("the large weights are elided: the module compiles, but computes with zeros")
+            raise OnnxImportError(
+                "--elide-weights and --externalize-params exclude each other", code="bad-option"
+            )
+        report.warning(
+            "the large weights are elided: the module compiles, but computes with zeros",
+            code="weights-elided",
+        )
         return Placement(elides=True)
     if not options.externalize_params:
         return Placement()
@@ -51,7 +56,8 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
     if wide:
         report.warning(
             f"{counted(len(wide), 'f64 weight')} kept inline ({listing(list(map(quote, wide)))}): "
-            "IREE demotes f64 to f32 by default, and would silently misread such a parameter"
+            "IREE demotes f64 to f32 by default, and would silently misread such a parameter",
+            code="f64-parameter",
         )
     for name in wide:
         del parameters[name]
@@ -84,18 +90,21 @@ def _parameter_inputs(model: Model, first: int | None, report: Report) -> frozen
     if not 0 <= first < len(names):
         raise OnnxImportError(
             f"--externalize-inputs-threshold is {first}, but the model has "
-            f"{counted(len(names), 'input')}\nGive the index of an input, counting from 0."
+            f"{counted(len(names), 'input')}\nGive the index of an input, counting from 0.",
+            code="bad-option",
         )
     for name in names[first:]:
         known = model.type_of(name)
         if types.static_shape(known) is None:
             raise OnnxImportError(
                 f"input {quote(name)} is {printable(types.describe(model.signature[name]))}, "
-                "but a parameter needs a fixed shape\nSet it with --input-shape."
+                "but a parameter needs a fixed shape\nSet it with --input-shape.",
+                code="bad-option",
             )
         if types.innermost(known).dtype in _WIDE_FLOATS:
             report.warning(
                 f"parameter {quote(name)} is f64, which IREE misreads unless it compiles "
-                "with --iree-input-demote-f64-to-f32=false"
+                "with --iree-input-demote-f64-to-f32=false",
+                code="f64-parameter",
             )
     return frozenset(names[first:])

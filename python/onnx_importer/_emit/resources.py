@@ -7,11 +7,11 @@ import re
 from onnx import TensorProto
 from torch_mlir import ir
 
-from onnx_importer._core import layout
-from onnx_importer._core.mapping import MappedFiles
-from onnx_importer._core.names import UniqueNames
-from onnx_importer._core.weights import WeightStore, is_stub
 from onnx_importer._emit import spelling
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._tensors import layout
+from onnx_importer._tensors.mapping import MappedFiles
+from onnx_importer._tensors.weights import WeightStore, is_stub
 
 _LONGEST_KEY = 200
 _ALIGNMENT = 8

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from onnx_importer._core.dtypes import DTYPES, dtype_name
-from onnx_importer._core.types import TensorType, Unspellable, ValueType
+from onnx_importer._graph.types import TensorType, Unspellable, ValueType
+from onnx_importer._tensors.dtypes import DTYPES, dtype_name
 
 
 class NoSpellingError(Exception):

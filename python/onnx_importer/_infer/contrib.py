@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from onnx import NodeProto, TensorProto
 
-from onnx_importer._core.graphs import attribute_value
-from onnx_importer._core.types import Shape, TensorType, ValueType
+from onnx_importer._graph.types import Shape, TensorType, ValueType
+from onnx_importer._proto.graphs import attribute_value
 
 # It types the last two as if they had no transposes or changes of shape; they stay untyped.
 MISTYPED = (

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from onnx_importer._core import types
-from onnx_importer._core.graphs import attribute_value, subgraphs
-from onnx_importer._core.model import Model
-from onnx_importer._core.types import UNKNOWN, Dim, TensorType, ValueType, Wrapper
+from onnx_importer._graph import types
+from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType, Wrapper
 from onnx_importer._infer.values import Values
+from onnx_importer._proto.graphs import attribute_value, subgraphs
+from onnx_importer._proto.model_file import Model
 
 VisitGraph = Callable[[GraphProto, Sequence[ValueType]], list[ValueType]]
 

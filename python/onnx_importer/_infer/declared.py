@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_importer._core import types
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import counted, quote
-from onnx_importer._core.model import Model
-from onnx_importer._core.types import ValueType
+from onnx_importer._graph import types
+from onnx_importer._graph.types import ValueType
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import counted, quote
 
 
 def is_complete(value_type: ValueType) -> bool:
@@ -59,7 +59,8 @@ def drop_if_stale(model: Model, report: Report) -> None:
     others = f", and likewise for {counted(len(stale) - 1, 'other value')}" if stale[1:] else ""
     report.warning(
         f"value {quote(name)} is declared as {types.describe(model.declared[name])}, "
-        f"which contradicts inference; using {model.describe_type(name)}{others}"
+        f"which contradicts inference; using {model.describe_type(name)}{others}",
+        code="declared-type",
     )
     for name in stale:
         del model.declared[name]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onnx import ModelProto, checker, shape_inference
 
-from onnx_importer._core import types
-from onnx_importer._core.errors import os_errors, quote
-from onnx_importer._core.model import Model
-from onnx_importer._core.weights import TEMP_DIR_REMEDY
+from onnx_importer._graph import types
 from onnx_importer._infer.flat import flat_model
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import os_errors, quote
+from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
 
 
 def infer_through_files(model: Model, directory: Path) -> None:

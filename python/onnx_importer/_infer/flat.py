@@ -11,9 +11,9 @@ from collections.abc import Container
 
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
-from onnx_importer._core import types
-from onnx_importer._core.graphs import subgraphs
-from onnx_importer._core.model import Model
+from onnx_importer._graph import types
+from onnx_importer._proto.graphs import subgraphs
+from onnx_importer._proto.model_file import Model
 
 
 def flat_model(model: Model, left_out: Container[str] = ()) -> ModelProto:

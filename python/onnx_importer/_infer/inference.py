@@ -7,17 +7,17 @@ from pathlib import Path
 
 from onnx import NodeProto
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import literal_tensors
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import NO_CHECK_REMEDY, OnnxImportError
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.schemas import MICROSOFT
+from onnx_importer._graph import types
 from onnx_importer._infer import declared
 from onnx_importer._infer.file_pass import infer_through_files
 from onnx_importer._infer.sweep import Sweep
 from onnx_importer._infer.symbolic import infer_symbolically
+from onnx_importer._proto.constants import literal_tensors
+from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import NO_CHECK_REMEDY, OnnxImportError
+from onnx_importer._settings.options import ImportOptions
 
 # The sweep and the symbolic engine each reach a fixed point in one pass. A further round is
 # needed only where one of them must unblock the other.
@@ -101,8 +101,8 @@ class Inference:
             if not node.output or (failure := sweep.failures.get(node.output[0])) is None:
                 continue
             if self._options.check and self._is_evident(node):
-                raise OnnxImportError(f"{failure}\n{NO_CHECK_REMEDY}")
-            self._report.warning(failure)
+                raise OnnxImportError(f"{failure}\n{NO_CHECK_REMEDY}", code="invalid-node")
+            self._report.warning(failure, code="invalid-node")
 
     def _is_evident(self, node: NodeProto) -> bool:
         """Tell whether onnx's inference alone sees the node's operands as they are.

@@ -9,16 +9,16 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, defs
 from onnx.shape_inference import InferenceError, infer_node_outputs, infer_shapes
 
-from onnx_importer._core import types
-from onnx_importer._core.arrays import from_array
-from onnx_importer._core.graphs import attribute_value
-from onnx_importer._core.model import Model
-from onnx_importer._core.operands import value_operands
-from onnx_importer._core.schemas import MICROSOFT, find_schema
-from onnx_importer._core.types import UNKNOWN, Shape, TensorType, ValueType, Wrapper
+from onnx_importer._graph import types
+from onnx_importer._graph.operands import value_operands
+from onnx_importer._graph.types import UNKNOWN, Shape, TensorType, ValueType, Wrapper
 from onnx_importer._infer import contrib
 from onnx_importer._infer.refinements import refinement
 from onnx_importer._infer.values import Values
+from onnx_importer._proto.graphs import attribute_value
+from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.schemas import MICROSOFT, find_schema
+from onnx_importer._tensors.arrays import from_array
 
 
 class MisfitError(Exception):

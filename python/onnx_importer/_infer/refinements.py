@@ -11,13 +11,13 @@ import zlib
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from onnx_importer._core import types
-from onnx_importer._core.graphs import attribute_value
-from onnx_importer._core.model import Model
-from onnx_importer._core.operands import REDUCTIONS
-from onnx_importer._core.types import UNKNOWN, TensorType
+from onnx_importer._graph import types
+from onnx_importer._graph.operands import REDUCTIONS
+from onnx_importer._graph.types import UNKNOWN, TensorType
 from onnx_importer._infer import sizes
 from onnx_importer._infer.values import Values
+from onnx_importer._proto.graphs import attribute_value
+from onnx_importer._proto.model_file import Model
 
 _MAX_RANK = 64
 

@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from onnx_importer._core.arrays import Array, to_array
-from onnx_importer._core.graphs import attribute_value
-from onnx_importer._core.types import Dim, Shape, TensorType
+from onnx_importer._graph.types import Dim, Shape, TensorType
+from onnx_importer._proto.graphs import attribute_value
+from onnx_importer._tensors.arrays import Array, to_array
 
 SOME_SIZE = "?"
 

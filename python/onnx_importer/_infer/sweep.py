@@ -10,15 +10,15 @@ from collections.abc import Mapping, Sequence
 
 from onnx import GraphProto, NodeProto
 
-from onnx_importer._core import types
-from onnx_importer._core.errors import one_line
-from onnx_importer._core.graphs import constant_tensor, describe_node, subgraphs
-from onnx_importer._core.model import Model
-from onnx_importer._core.types import UNKNOWN, ValueType
+from onnx_importer._graph import types
+from onnx_importer._graph.types import UNKNOWN, ValueType
 from onnx_importer._infer.control_flow import ControlFlow
 from onnx_importer._infer.declared import apply_hint
 from onnx_importer._infer.node_types import MisfitError, NodeTypes
 from onnx_importer._infer.values import Values
+from onnx_importer._proto.graphs import constant_tensor, describe_node, subgraphs
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import one_line
 
 
 class Sweep:

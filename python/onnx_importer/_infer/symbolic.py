@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from onnx import GraphProto, ModelProto
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import literal_tensors
-from onnx_importer._core.model import Model
-from onnx_importer._core.schemas import MICROSOFT
-from onnx_importer._core.types import Dim, TensorType
+from onnx_importer._graph import types
+from onnx_importer._graph.types import Dim, TensorType
 from onnx_importer._infer.contrib import MISTYPED
 from onnx_importer._infer.flat import flat_model, typed_value
+from onnx_importer._proto.constants import literal_tensors
+from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.schemas import MICROSOFT
 
 if TYPE_CHECKING:
     import onnx_ir

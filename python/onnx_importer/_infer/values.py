@@ -9,16 +9,17 @@ from functools import cached_property
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from onnx_importer._core import limits, types
-from onnx_importer._core.arrays import Array, numpy_dtype, to_array
-from onnx_importer._core.constants import literal_tensors
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.graphs import constant_tensor, subgraphs
-from onnx_importer._core.model import Model
-from onnx_importer._core.node_writer import make_attribute
-from onnx_importer._core.operands import is_random
-from onnx_importer._core.weights import is_stub
+from onnx_importer._graph import types
+from onnx_importer._graph.operands import is_random
 from onnx_importer._infer import sizes
+from onnx_importer._opsets.node_writer import make_attribute
+from onnx_importer._proto.constants import literal_tensors
+from onnx_importer._proto.graphs import constant_tensor, subgraphs
+from onnx_importer._proto.model_file import Model
+from onnx_importer._settings import thresholds
+from onnx_importer._tensors.arrays import Array, numpy_dtype, to_array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import is_stub
 
 _SIZE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 
@@ -104,7 +105,9 @@ class Values:
     def _small_shape(self, name: str) -> tuple[int, ...] | None:
         shape = types.static_shape(self._model.type_of(name))
         return (
-            shape if shape is not None and math.prod(shape) <= limits.MAX_FOLDED_ELEMENTS else None
+            shape
+            if shape is not None and math.prod(shape) <= thresholds.MAX_FOLDED_ELEMENTS
+            else None
         )
 
     def _compute(self, name: str, node: NodeProto | None) -> Array | None:
@@ -167,4 +170,4 @@ class Values:
         except Exception:  # what the evaluator cannot do stays in the graph
             return None
         fits = not types.contradicts(expected, types.TensorType(0, value.shape))
-        return value if fits and value.size <= limits.MAX_FOLDED_ELEMENTS else None
+        return value if fits and value.size <= thresholds.MAX_FOLDED_ELEMENTS else None

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
-from onnx_importer._core import types
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.dtypes import dtype_name
-from onnx_importer._core.errors import OnnxImportError
-from onnx_importer._core.graphs import walk_nodes
-from onnx_importer._core.lowerings import find_lowering
-from onnx_importer._core.options import ImportOptions, StrPath
-from onnx_importer._core.weights import byte_count
+from onnx_importer._graph import types
 from onnx_importer._legalize import is_always_rewritten
 from onnx_importer._load import external
 from onnx_importer._load.catalog import catalog_tensors
 from onnx_importer._load.data_files import MISSING, DataFiles
 from onnx_importer._load.reader import read_model
 from onnx_importer._load.tensor_data import check_header
+from onnx_importer._lowerings.table import find_lowering
+from onnx_importer._proto.graphs import walk_nodes
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._tensors.dtypes import dtype_name
+from onnx_importer._tensors.weights import byte_count
 
 _FORMAT_VERSION = 1
 _LARGEST_SHOWN = 10

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx_importer._core.errors import counted, human_size, listing, printable, shorten
+from onnx_importer._reporting.errors import counted, human_size, listing, printable, shorten
 
 _FILES_SHOWN = 40
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from onnx import TensorProto
 
-from onnx_importer._core.types import TensorType, ValueType
+from onnx_importer._graph.types import TensorType, ValueType
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value, product
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import GraphProto
 
-from onnx_importer._core.graphs import names_defined, replace_all, subgraphs
-from onnx_importer._core.model import Model
+from onnx_importer._proto.graphs import names_defined, replace_all, subgraphs
+from onnx_importer._proto.model_file import Model
 
 
 def unused_names(model: Model) -> set[str]:

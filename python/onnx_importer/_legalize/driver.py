@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, counted
-from onnx_importer._core.lowerings import find_lowering
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
 from onnx_importer._infer import Inference, Sweep
 from onnx_importer._legalize import dead_code
 from onnx_importer._legalize.matching import Obstacle, RuleBook
 from onnx_importer._legalize.rewriter import Rewriter
 from onnx_importer._legalize.rules import ALL_RULES, EXPAND_EVERY_FUNCTION, FOLD_EVERY_SHAPE
+from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._opsets.convert import change_opset
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, counted
+from onnx_importer._settings.options import ImportOptions
 
 # One round finishes every rewrite. Another is needed after the opset or a type has changed.
 _MAX_ROUNDS = 8
@@ -27,7 +27,8 @@ def legalize(
             _change_opset(model, options.opset_version, inference, report)
         except OnnxImportError as error:
             raise OnnxImportError(
-                f"--opset-version: {error}\nLeave the flag out: the opset is raised as needed."
+                f"--opset-version: {error}\nLeave the flag out: the opset is raised as needed.",
+                code="opset",
             ) from error
     requested = [EXPAND_EVERY_FUNCTION] if options.expand_all_functions else []
     if options.legalize and (options.dims or options.input_shapes or options.frozen_inputs):
@@ -43,7 +44,7 @@ def legalize(
             try:
                 _change_opset(model, wanted_opset, inference, report)
             except OnnxImportError as error:
-                report.warning(f"the opset stays at {model.opset}: {error}")
+                report.warning(f"the opset stays at {model.opset}: {error}", code="opset")
                 may_raise_opset = False
         sweep = Sweep(model, options.data_prop)
         obstacles = rules.obstacles(sweep)
@@ -56,7 +57,10 @@ def legalize(
         rewriter.rewrite_graph(model.graph)
         wanted_opset = rewriter.wanted_opset
         for (operator, problem), count in rewriter.applied.items():
-            report.note(f"rewrote {counted(count, f'{operator} node')}: the back ends {problem}")
+            report.note(
+                f"rewrote {counted(count, f'{operator} node')}: the back ends {problem}",
+                code="rewrite",
+            )
         if rewriter.applied:
             dead_code.remove(model, keep=unused)
             inference.complete()
@@ -74,5 +78,5 @@ def lowest_opset(model: Model) -> int:
 def _change_opset(model: Model, target: int, inference: Inference, report: Report) -> None:
     source = model.opset
     change_opset(model, target)
-    report.note(f"converted opset {source} to {target}")
+    report.note(f"converted opset {source} to {target}", code="opset")
     inference.complete()

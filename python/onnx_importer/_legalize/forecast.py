@@ -6,17 +6,17 @@ from collections.abc import Iterable, Sequence, Set
 
 from onnx import NodeProto, TensorProto
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import literal_tensors
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import counted, listing, quote
-from onnx_importer._core.graphs import node_name, operator_name
-from onnx_importer._core.lowerings import find_lowering
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
+from onnx_importer._graph import types
 from onnx_importer._legalize.driver import lowest_opset
 from onnx_importer._legalize.matching import Obstacle
+from onnx_importer._lowerings.table import find_lowering
+from onnx_importer._proto.constants import literal_tensors
+from onnx_importer._proto.graphs import node_name, operator_name
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import counted, listing, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.dtypes import DTYPES
 
 _UNSUPPORTED_DTYPES = (TensorProto.STRING, TensorProto.COMPLEX128)
 
@@ -36,7 +36,7 @@ def forecast(
         *_containers_in_signature(model),
         *_inline_nibbles(model, parameters),
     ):
-        report.warning(message)
+        report.warning(message, code="forecast")
 
 
 def _nodes(nodes: Sequence[NodeProto]) -> str:

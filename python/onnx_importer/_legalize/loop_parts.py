@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from onnx_importer._core.graphs import node_name
-from onnx_importer._core.node_writer import make_attribute
-from onnx_importer._core.types import TensorType, ValueType, Wrapper
+from onnx_importer._graph.types import TensorType, ValueType, Wrapper
 from onnx_importer._infer import is_counted
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
 from onnx_importer._opsets.instantiate import copy_graph
+from onnx_importer._opsets.node_writer import make_attribute
+from onnx_importer._proto.graphs import node_name
 
 INDEX_TYPE = TensorType(TensorProto.INT64, ())
 FLAG_TYPE = TensorType(TensorProto.BOOL, ())

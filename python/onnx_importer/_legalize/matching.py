@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
-from onnx_importer._core.model import Operator
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize.rule import Rule
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError
+from onnx_importer._proto.model_file import Operator
 
 # What a rule runs into when a node is malformed, as --no-check allows.
 MALFORMED = (CannotRewriteError, IndexError)

@@ -6,11 +6,11 @@ from collections import Counter
 
 from onnx import GraphProto, NodeProto
 
-from onnx_importer._core.graphs import names_used, node_name, operator_name, replace_all, subgraphs
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize.matching import MALFORMED, RuleBook
 from onnx_importer._legalize.site import NeedsOpsetError, Site
 from onnx_importer._legalize.value import Value, required
+from onnx_importer._proto.graphs import names_used, node_name, operator_name, replace_all, subgraphs
 
 _MAX_GENERATIONS = 40  # real rewrites nest a few deep, but a malformed node may never settle
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx_importer._core.model import Operator
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._proto.model_file import Operator
 
 NO_LOWERING = "have no lowering for it"
 

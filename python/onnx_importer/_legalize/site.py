@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, defs
 
-from onnx_importer._core import types
-from onnx_importer._core.graphs import attribute_value
-from onnx_importer._core.node_writer import NodeWriter, make_subgraph, other_attributes
-from onnx_importer._core.schemas import find_schema
+from onnx_importer._graph import types
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize.value import Size, Value, required
+from onnx_importer._opsets.node_writer import NodeWriter, make_subgraph, other_attributes
 from onnx_importer._opsets.upgrades import Context, upgrade_node
+from onnx_importer._proto.graphs import attribute_value
+from onnx_importer._proto.schemas import find_schema
 
 RULE_OPSET = 13
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from onnx import NodeProto
 
-from onnx_importer._core import types
-from onnx_importer._core.arrays import Array
+from onnx_importer._graph import types
+from onnx_importer._tensors.arrays import Array
 
 if TYPE_CHECKING:
     from onnx_importer._legalize.site import Site

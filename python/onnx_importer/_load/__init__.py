@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from onnx import ModelProto
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions, StrPath
 from onnx_importer._load.catalog import catalog_tensors
 from onnx_importer._load.data_files import DataFiles
 from onnx_importer._load.reader import read_model
 from onnx_importer._load.sparse import densify_all
 from onnx_importer._load.tensor_data import place_tensors
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._settings.options import ImportOptions, StrPath
 
 
 def load(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> Model:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto
 
-from onnx_importer._core.graphs import node_name
+from onnx_importer._proto.graphs import node_name
 
 _KIND_OF_FIELD = {
     "f": AttributeProto.FLOAT,

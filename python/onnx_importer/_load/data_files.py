@@ -8,10 +8,10 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._core.errors import quote
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import DataFile, Span
 from onnx_importer._load import impostors
+from onnx_importer._reporting.errors import quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.weights import DataFile, Span
 
 MISSING = "is missing"
 

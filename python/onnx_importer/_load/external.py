@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onnx_importer._core.errors import OnnxImportError, counted, quote
-from onnx_importer._core.weights import Span, byte_count
 from onnx_importer._load.catalog import Named
 from onnx_importer._load.data_files import MISSING, DataFiles, Lookup
+from onnx_importer._reporting.errors import OnnxImportError, counted, quote
+from onnx_importer._tensors.weights import Span, byte_count
 
 TOO_SHORT = "is too short"
 _FILES_SHOWN = 5
@@ -62,13 +62,15 @@ def parse_reference(item: Named) -> Reference:
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             raise OnnxImportError(
                 f"tensor {quote(item.name)} has the external data {key} {quote(text)}, "
-                "which is not a byte count\nExport the model again."
+                "which is not a byte count\nExport the model again.",
+                code="external-data",
             )
         numbers[key] = int(text)
     if numbers["length"] not in (0, size):
         raise OnnxImportError(
             f"tensor {quote(item.name)} has a length of {numbers['length']} bytes in "
-            f"{quote(location)}, but its dims and type need {size}\nExport the model again."
+            f"{quote(location)}, but its dims and type need {size}\nExport the model again.",
+            code="external-data",
         )
     return Reference(item.name, location, numbers["offset"], size, keys.get("checksum", ""))
 
@@ -101,7 +103,7 @@ def require_usable(uses: Sequence[FileUse], files: DataFiles, label: str) -> Non
         lines.append(f"  and {len(broken) - _FILES_SHOWN} more")
     if files.directory is not None:
         lines.append(f"Searched in {quote(files.directory)}.")
-    raise OnnxImportError("\n".join([*lines, *list(remedies)[:3]]))
+    raise OnnxImportError("\n".join([*lines, *list(remedies)[:3]]), code="external-data")
 
 
 def verify_checksums(uses: Sequence[FileUse]) -> None:
@@ -118,5 +120,6 @@ def verify_checksums(uses: Sequence[FileUse]) -> None:
                 raise OnnxImportError(
                     f"{quote(use.location)} has the checksum {digest.hexdigest()}, but tensor "
                     f"{quote(reference.name)} expects {quote(reference.checksum)}\n"
-                    "The file is damaged or belongs to another model. Download it again."
+                    "The file is damaged or belongs to another model. Download it again.",
+                    code="checksum",
                 )

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnx import ModelProto
 
-from onnx_importer._core.weights import Span, WeightStore
 from onnx_importer._load.wire import delimited_header
+from onnx_importer._tensors.weights import Span, WeightStore
 
 
 def spool_model(proto: ModelProto, weights: WeightStore) -> Span:

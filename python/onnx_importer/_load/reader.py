@@ -13,14 +13,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
-from onnx_importer._core import limits
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, one_line, os_errors, quote
-from onnx_importer._core.options import ImportOptions, StrPath
-from onnx_importer._core.weights import DataFile, Span, WeightStore
 from onnx_importer._load import impostors, wire
 from onnx_importer._load.in_memory import spool_model
 from onnx_importer._load.text_fields import escape_invalid_text, has_invalid_text
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, one_line, os_errors, quote
+from onnx_importer._settings import thresholds
+from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._tensors.weights import DataFile, Span, WeightStore
 
 
 @dataclass
@@ -61,18 +61,24 @@ def _locate(raw: RawModel, path: Path) -> Span:
             remedy = f"Did you mean {quote(inside[0])}?" if inside else "Name the .onnx file."
             raise OnnxImportError(
                 f"{raw.label} is a directory, not a model\n"
-                f"{remedy} To import every model in a directory, add --output-dir."
+                f"{remedy} To import every model in a directory, add --output-dir.",
+                code="not-a-model",
             )
         if stat.S_ISREG(status.st_mode):
             raw.files.append(DataFile(str(path.absolute()), status))
             content = Span(raw.files[0], 0, status.st_size)
         elif stat.S_ISFIFO(status.st_mode):
             with path.open("rb") as pipe:
-                content = raw.weights.spool(iter(lambda: pipe.read(limits.CHUNK_BYTES), b""))
+                content = raw.weights.spool(iter(lambda: pipe.read(thresholds.CHUNK_BYTES), b""))
         else:
-            raise OnnxImportError(f"{raw.label} is neither a file nor a pipe\nName the .onnx file.")
+            raise OnnxImportError(
+                f"{raw.label} is neither a file nor a pipe\nName the .onnx file.",
+                code="not-a-model",
+            )
     if not content.size:
-        raise OnnxImportError(f"{raw.label} is empty\nExport or download the model again.")
+        raise OnnxImportError(
+            f"{raw.label} is empty\nExport or download the model again.", code="not-a-model"
+        )
     return content
 
 
@@ -99,7 +105,7 @@ def _parse_binary(raw: RawModel, content: Span, report: Report) -> None:
         def read(offset: int, size: int) -> bytes:
             return os.pread(descriptor, min(size, content.size - offset), content.offset + offset)
 
-        walker = wire.Walker(read, limits.SMALL_TENSOR_BYTES)
+        walker = wire.Walker(read, thresholds.SMALL_TENSOR_BYTES)
         try:
             stripped = walker.strip_model(content.size)
             try:
@@ -115,7 +121,7 @@ def _parse_binary(raw: RawModel, content: Span, report: Report) -> None:
         raise _not_a_model(raw, content, f"{problem}\nExport or download the model again.")
     if has_invalid_text(stripped):
         escape_invalid_text(raw.proto)
-        report.note("repaired: escaped the bytes in names that are not UTF-8")
+        report.note("repaired: escaped the bytes in names that are not UTF-8", code="repaired")
     raw.spans_of = lambda tensor: [
         (cut.field, Span(content.file, content.offset + cut.offset, cut.size))
         for cut in walker.cuts_of(tensor)
@@ -125,7 +131,7 @@ def _parse_binary(raw: RawModel, content: Span, report: Report) -> None:
 def _explain(error: Exception, first_byte: bytes) -> str:
     if isinstance(error, wire.TooDeepError):
         return (
-            f"nests subgraphs more than {limits.MAX_SUBGRAPH_DEPTH} deep, which is the limit\n"
+            f"nests subgraphs more than {thresholds.MAX_SUBGRAPH_DEPTH} deep, which is the limit\n"
             "Flatten the model's control flow."
         )
     # Every writer starts a model with its IR version, field 1.
@@ -141,5 +147,7 @@ def _not_a_model(raw: RawModel, content: Span, otherwise: str) -> OnnxImportErro
     head = content._replace(size=min(content.size, impostors.HEAD_BYTES)).read()
     impostor = impostors.identify(head)
     if impostor is None:
-        return OnnxImportError(f"{raw.label} {otherwise}")
-    return OnnxImportError(f"{raw.label} is {impostor.what}, not an ONNX model\n{impostor.remedy}")
+        return OnnxImportError(f"{raw.label} {otherwise}", code="not-a-model")
+    return OnnxImportError(
+        f"{raw.label} is {impostor.what}, not an ONNX model\n{impostor.remedy}", code="not-a-model"
+    )

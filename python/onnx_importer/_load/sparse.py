@@ -8,13 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto
 
-from onnx_importer._core import layout, limits
-from onnx_importer._core.arrays import Array
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, human_size, quote
-from onnx_importer._core.weights import WeightStore, chunks_of, element_count, is_small
 from onnx_importer._load.catalog import Catalog
 from onnx_importer._load.tensor_data import check_dims
+from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
+from onnx_importer._settings import thresholds
+from onnx_importer._tensors import layout
+from onnx_importer._tensors.arrays import Array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import WeightStore, chunks_of, element_count, is_small
 
 _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.INT16, TensorProto.INT8)
 _BLOCK_ELEMENTS = 1 << 20
@@ -40,11 +41,12 @@ def densify_all(catalog: Catalog, weights: WeightStore, elide: bool) -> None:
         check_dims(name, sparse.dims[:])
         width = math.ceil(DTYPES[sparse.values.data_type].bits / 8) or _STRING_BYTES
         total += math.prod(sparse.dims) * width
-        if total > limits.MAX_DENSIFIED_BYTES:
+        if total > thresholds.MAX_DENSIFIED_BYTES:
             raise OnnxImportError(
                 f"sparse tensor {quote(name)} brings the densified data to {human_size(total)}, "
-                f"above the limit of {limits.MAX_DENSIFIED_BYTES >> 30} GiB\n"
-                "Store it as a dense tensor with external data."
+                f"above the limit of {thresholds.MAX_DENSIFIED_BYTES >> 30} GiB\n"
+                "Store it as a dense tensor with external data.",
+                code="too-large",
             )
     for name, sparse, dense in jobs:
         dense.data_type = sparse.values.data_type
@@ -113,4 +115,6 @@ def _blocks(count: int, positions: Array, values: Array) -> Iterator[bytes]:
 
 
 def _bad(name: str, problem: str) -> OnnxImportError:
-    return OnnxImportError(f"sparse tensor {quote(name)} {problem}\nExport the model again.")
+    return OnnxImportError(
+        f"sparse tensor {quote(name)} {problem}\nExport the model again.", code="invalid-tensor"
+    )

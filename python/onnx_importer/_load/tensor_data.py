@@ -8,16 +8,16 @@ from itertools import chain
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.dtypes import DTYPES, dtype_name, no_spelling
-from onnx_importer._core.errors import OnnxImportError, listing, quote, shorten
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import Span, byte_count, element_count, is_small, size_of
 from onnx_importer._load import external, typed_fields
 from onnx_importer._load.catalog import Named
 from onnx_importer._load.data_files import DataFiles
 from onnx_importer._load.reader import RawModel
 from onnx_importer._load.wire import DATA_FIELDS
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, quote, shorten
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.dtypes import DTYPES, dtype_name, no_spelling
+from onnx_importer._tensors.weights import Span, byte_count, element_count, is_small, size_of
 
 _DATA_FIELDS = (*DATA_FIELDS.values(), "string_data", "external_data", "data_location")
 _MAX_ELEMENTS = 1 << 59  # so that the byte count of any type fits 63 bits
@@ -38,7 +38,10 @@ def place_tensors(
 
     doubled = [quote(r.name) for tensor, r in outside if tensor.raw_data or raw.spans_of(tensor)]
     if doubled:
-        report.note(f"repaired: used the external data, not raw_data, of {listing(doubled)}")
+        report.note(
+            f"repaired: used the external data, not raw_data, of {listing(doubled)}",
+            code="repaired",
+        )
     needed = [r for t, r in outside if r.size and (is_small(t) or not options.elide_weights)]
     uses = external.group_by_file(needed, files)
     external.require_usable(uses, files, raw.label)
@@ -71,7 +74,8 @@ def check_dims(name: str, dims: Sequence[int]) -> None:
         if size < 0 or product > _MAX_ELEMENTS:
             raise OnnxImportError(
                 f"tensor {quote(name)} has the impossible dims {shorten(str(dims), 80)}\n"
-                "The model is damaged. Export it again."
+                "The model is damaged. Export it again.",
+                code="invalid-tensor",
             )
 
 
@@ -133,5 +137,6 @@ def _dims(tensor: TensorProto) -> str:
 
 def _bad(item: Named, problem: str) -> OnnxImportError:
     return OnnxImportError(
-        f"tensor {quote(item.name)} {problem}\nThe model is damaged. Export it again."
+        f"tensor {quote(item.name)} {problem}\nThe model is damaged. Export it again.",
+        code="invalid-tensor",
     )

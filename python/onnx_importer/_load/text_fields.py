@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from onnx_importer._core.graphs import replace_all
+from onnx_importer._proto.graphs import replace_all
 
 
 @cache

@@ -8,8 +8,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from onnx_importer._core.dtypes import DType
 from onnx_importer._load.wire import Walker, delimited_header
+from onnx_importer._tensors.dtypes import DType
 
 # Packed floats and doubles are laid out as raw_data already. The other fields hold varints.
 RAW_LAYOUT_FIELDS = ("raw_data", "float_data", "double_data")

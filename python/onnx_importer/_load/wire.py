@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from onnx_importer._core.limits import MAX_SUBGRAPH_DEPTH
+from onnx_importer._settings.thresholds import MAX_SUBGRAPH_DEPTH
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _WINDOW = 16 << 10

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from onnx import GraphProto, ModelProto, defs, version_converter
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import literal_tensors, normalize_constant, use_raw_data
-from onnx_importer._core.errors import OnnxImportError, one_line
-from onnx_importer._core.graphs import names_defined, replace_all, walk_graphs
-from onnx_importer._core.model import Model
+from onnx_importer._graph import types
 from onnx_importer._opsets import upgrades
+from onnx_importer._proto.constants import literal_tensors, normalize_constant, use_raw_data
+from onnx_importer._proto.graphs import names_defined, replace_all, walk_graphs
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import OnnxImportError, one_line
 
 
 def change_opset(model: Model, target: int) -> None:
     """Convert the model, or raise OnnxImportError and leave it valid."""
     newest = defs.onnx_opset_version()
     if not 1 <= target <= newest:
-        raise OnnxImportError(f"there is no opset {target}: onnx knows 1 to {newest}")
+        raise OnnxImportError(f"there is no opset {target}: onnx knows 1 to {newest}", code="opset")
     if model.opset < min(target, upgrades.OLDEST_OPSET):
         _convert_with_onnx(model, min(target, upgrades.OLDEST_OPSET))
     if model.opset < min(target, upgrades.NEWEST_OPSET):
@@ -48,7 +48,7 @@ def _convert_with_onnx(model: Model, target: int) -> None:
     except Exception as error:  # the converter raises several kinds
         reason = one_line(str(error).rpartition("failed: ")[2])
         raise OnnxImportError(
-            f"onnx cannot convert opset {model.opset} to {target}: {reason}"
+            f"onnx cannot convert opset {model.opset} to {target}: {reason}", code="opset"
         ) from error
     for graph in walk_graphs(converted.graph):
         model.names.reserve(names_defined(graph))

@@ -7,15 +7,15 @@ from collections.abc import Mapping, MutableMapping
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from onnx_importer._core.errors import OnnxImportError
-from onnx_importer._core.graphs import (
+from onnx_importer._proto.graphs import (
     describe_node,
     names_defined,
     node_name,
     replace_all,
     subgraphs,
 )
-from onnx_importer._core.names import UniqueNames
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._reporting.errors import OnnxImportError
 
 _LONGEST_PREFIX = 200  # deep call chains would otherwise make names grow without bound
 
@@ -30,7 +30,8 @@ def instantiate(
     if len(call.input) > len(function.input) or len(call.output) > len(function.output):
         raise OnnxImportError(
             f"{describe_node(call)} has more inputs or outputs than its function\n"
-            "Export the model again."
+            "Export the model again.",
+            code="invalid-model",
         )
     copier = _Copier(call, names, {**defaults, **{a.name: a for a in call.attribute}})
     scope = dict.fromkeys([*function.input, ""], "")

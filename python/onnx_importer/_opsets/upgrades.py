@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from onnx_importer._core.arrays import to_array
-from onnx_importer._core.errors import OnnxImportError
-from onnx_importer._core.graphs import attribute_value, describe_node, replace_all, subgraphs
-from onnx_importer._core.names import UniqueNames
-from onnx_importer._core.node_writer import NodeWriter, make_subgraph, other_attributes
-from onnx_importer._core.operands import REDUCTIONS
-from onnx_importer._core.types import UNKNOWN, TensorType, ValueType, innermost
-from onnx_importer._core.weights import is_stub
+from onnx_importer._graph.operands import REDUCTIONS
+from onnx_importer._graph.types import UNKNOWN, TensorType, ValueType, innermost
+from onnx_importer._opsets.node_writer import NodeWriter, make_subgraph, other_attributes
+from onnx_importer._proto.graphs import attribute_value, describe_node, replace_all, subgraphs
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._tensors.arrays import to_array
+from onnx_importer._tensors.weights import is_stub
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
@@ -30,7 +30,7 @@ class NoUpgradeError(OnnxImportError):
     """A node has no equivalent in the newer opset."""
 
     def __init__(self, node: NodeProto, reason: str) -> None:
-        super().__init__(f"{describe_node(node)} has no newer form: {reason}")
+        super().__init__(f"{describe_node(node)} has no newer form: {reason}", code="opset")
 
 
 @dataclass

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from onnx_importer._core.constants import normalize_constant
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
 from onnx_importer._prepare import domains, repairs
 from onnx_importer._prepare.checker import run_checker
 from onnx_importer._prepare.declarations import extract_declarations
@@ -13,6 +9,10 @@ from onnx_importer._prepare.functions import inline_functions
 from onnx_importer._prepare.inputs import fix_inputs
 from onnx_importer._prepare.order import sort_nodes
 from onnx_importer._prepare.scopes import make_names_unique
+from onnx_importer._proto.constants import normalize_constant
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._settings.options import ImportOptions
 
 
 def prepare(model: Model, options: ImportOptions, report: Report) -> None:

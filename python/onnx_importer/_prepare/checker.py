@@ -5,10 +5,10 @@ from __future__ import annotations
 import onnx
 from onnx import ModelProto, TensorProto, checker
 
-from onnx_importer._core import types
-from onnx_importer._core.errors import NO_CHECK_REMEDY, OnnxImportError, one_line
-from onnx_importer._core.graphs import describe_node, operator_name, subgraphs, walk_nodes
-from onnx_importer._core.model import Model
+from onnx_importer._graph import types
+from onnx_importer._proto.graphs import describe_node, operator_name, subgraphs, walk_nodes
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import NO_CHECK_REMEDY, OnnxImportError, one_line
 
 
 def run_checker(model: Model) -> None:
@@ -26,7 +26,8 @@ def run_checker(model: Model) -> None:
         culprit, reason = _blame(model, proto, str(error))
         raise OnnxImportError(
             f"onnx's checker rejects {culprit}: {one_line(reason.split('==> Context')[0])}\n"
-            f"{NO_CHECK_REMEDY}"
+            f"{NO_CHECK_REMEDY}",
+            code="invalid-model",
         ) from error
     _check_control_flow(model)
 
@@ -42,7 +43,8 @@ def _check_control_flow(model: Model) -> None:
                 if (found := (len(body.input), len(body.output))) != wanted:
                     raise OnnxImportError(
                         f"{describe_node(node)} needs a body with {wanted[0]} inputs and "
-                        f"{wanted[1]} outputs, not {found[0]} and {found[1]}\n{NO_CHECK_REMEDY}"
+                        f"{wanted[1]} outputs, not {found[0]} and {found[1]}\n{NO_CHECK_REMEDY}",
+                        code="invalid-model",
                     )
 
 

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 from onnx import TypeProto
 
-from onnx_importer._core import types
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, listing, quote
-from onnx_importer._core.model import Model
+from onnx_importer._graph import types
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, quote
 
 
 def extract_declarations(model: Model, report: Report) -> None:
     main = model.graph
     negative = [quote(v.name) for v in (*main.input, *main.output) if _has_negative_size(v.type)]
     if negative:
-        report.note(f"repaired: read negative sizes as dynamic in {listing(negative)}")
+        report.note(
+            f"repaired: read negative sizes as dynamic in {listing(negative)}", code="repaired"
+        )
     for value in (*main.output, *main.input):
         model.signature[value.name] = types.from_proto(value.type)
     shapeless = [quote(v.name) for v in main.output if not types.is_ranked(model.signature[v.name])]
     if shapeless:
-        report.note(f"repaired: inferred outputs that had no shape: {listing(shapeless)}")
+        report.note(
+            f"repaired: inferred outputs that had no shape: {listing(shapeless)}", code="repaired"
+        )
     for value in main.input:
         declared = model.signature[value.name]
         if declared == types.UNKNOWN:
-            raise OnnxImportError(f"input {quote(value.name)} has no type\nExport the model again.")
+            raise OnnxImportError(
+                f"input {quote(value.name)} has no type\nExport the model again.",
+                code="invalid-model",
+            )
 
     converted: dict[bytes, types.ValueType] = {}
     for index, graph in enumerate(model.census.graphs):

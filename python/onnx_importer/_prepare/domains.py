@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from onnx import defs
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import quote
-from onnx_importer._core.graphs import replace_all, walk_nodes
-from onnx_importer._core.model import Model
-from onnx_importer._core.schemas import MICROSOFT, find_schema
+from onnx_importer._proto.graphs import replace_all, walk_nodes
+from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.schemas import MICROSOFT, find_schema
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import quote
 
 _DEFAULT_ALIAS = "ai.onnx"
 # With no standard operator in the model any opset is right, and every lowering accepts this.
@@ -60,7 +60,8 @@ def unify_default_domain(model: Model, report: Report) -> None:
         model.set_opset("", defs.onnx_opset_version())
         report.warning(
             f"the model imports no default opset; like ONNX Runtime, "
-            f"the import takes the newest, {model.opset}"
+            f"the import takes the newest, {model.opset}",
+            code="opset",
         )
 
 
@@ -74,10 +75,15 @@ def repair_domains(model: Model, clear_domain: bool, report: Report) -> None:
         is_runtime_own = not domain and op_type in _RUNTIME_OPERATORS
         if is_runtime_own and find_schema("", op_type, model.opset) is None:
             _move(model, "", op_type, MICROSOFT)
-            report.note(f"repaired: moved ONNX Runtime's own {op_type} to the domain {MICROSOFT}")
+            report.note(
+                f"repaired: moved ONNX Runtime's own {op_type} to the domain {MICROSOFT}",
+                code="repaired",
+            )
     for domain in sorted({domain for domain, _ in model.census.nodes} - model.opsets.keys()):
         model.set_opset(domain, defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1)
-        report.note(f"repaired: added an opset import for the domain {quote(domain)}")
+        report.note(
+            f"repaired: added an opset import for the domain {quote(domain)}", code="repaired"
+        )
 
 
 def _move(model: Model, domain: str, op_type: str, new_domain: str) -> None:

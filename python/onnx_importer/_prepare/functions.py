@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, NodeProto
 
-from onnx_importer._core import limits
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, counted, listing, quote
-from onnx_importer._core.graphs import describe_node, replace_all, subgraphs, walk_nodes
-from onnx_importer._core.model import Model
-from onnx_importer._core.schemas import find_schema
 from onnx_importer._opsets.convert import change_opset
 from onnx_importer._opsets.instantiate import instantiate
 from onnx_importer._opsets.upgrades import Context, upgrade_nodes
+from onnx_importer._proto.graphs import describe_node, replace_all, subgraphs, walk_nodes
+from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.schemas import find_schema
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
+from onnx_importer._settings import thresholds
 
 _Key = tuple[str, str, str]  # domain, name and overload
 
@@ -33,7 +33,7 @@ def inline_functions(model: Model, report: Report) -> None:
     inliner.measure(model.graph.node, callers=())
     inliner.align_opsets()
     replace_all(model.graph.node, inliner.inline(model.graph.node[:], depth=0))
-    report.note(f"inlined {counted(len(model.proto.functions), 'local function')}")
+    report.note(f"inlined {counted(len(model.proto.functions), 'local function')}", code="inlined")
     del model.proto.functions[:]
     model.nodes_changed()
 
@@ -62,7 +62,8 @@ class _Inliner:
                 cycle = listing([quote(name) for _, name, _ in callers[callers.index(key) :]], 5)
                 raise OnnxImportError(
                     f"function {quote(node.op_type)} is recursive, through {cycle}\n"
-                    "ONNX forbids recursion. Export it as a Loop."
+                    "ONNX forbids recursion. Export it as a Loop.",
+                    code="invalid-model",
                 )
             if key not in self._sizes:
                 _require_within_limits(node, _Size(0, 0, len(callers) + 1))
@@ -100,10 +101,11 @@ class _Inliner:
                 result += self.inline(self._body(function, node), depth)
                 continue
             for graph in subgraphs(node):
-                if depth == limits.MAX_SUBGRAPH_DEPTH:
+                if depth == thresholds.MAX_SUBGRAPH_DEPTH:
                     raise OnnxImportError(
                         f"with functions inlined, {describe_node(node)} nests subgraphs more than "
-                        f"{depth} deep, which is the limit\nFlatten the model's control flow."
+                        f"{depth} deep, which is the limit\nFlatten the model's control flow.",
+                        code="too-large",
                     )
                 replace_all(graph.node, self.inline(graph.node[:], depth + 1))
             result.append(node)
@@ -128,15 +130,16 @@ class _Inliner:
 
 
 def _require_within_limits(call: NodeProto, size: _Size) -> None:
-    if size.call_depth > limits.MAX_CALL_DEPTH:
-        excess = f"nests calls more than {limits.MAX_CALL_DEPTH} deep"
-    elif size.nodes > limits.MAX_INLINED_NODES:
-        excess = f"expands the model to more than {limits.MAX_INLINED_NODES:,} nodes"
-    elif size.bytes > limits.MAX_INLINED_BYTES:
-        excess = f"expands the graph to more than {limits.MAX_INLINED_BYTES >> 20} MiB"
+    if size.call_depth > thresholds.MAX_CALL_DEPTH:
+        excess = f"nests calls more than {thresholds.MAX_CALL_DEPTH} deep"
+    elif size.nodes > thresholds.MAX_INLINED_NODES:
+        excess = f"expands the model to more than {thresholds.MAX_INLINED_NODES:,} nodes"
+    elif size.bytes > thresholds.MAX_INLINED_BYTES:
+        excess = f"expands the graph to more than {thresholds.MAX_INLINED_BYTES >> 20} MiB"
     else:
         return
     raise OnnxImportError(
         f"function {quote(call.op_type)} {excess}, which is the limit\n"
-        "Export repeated calls as a Loop."
+        "Export repeated calls as a Loop.",
+        code="too-large",
     )

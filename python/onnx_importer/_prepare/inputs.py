@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from onnx_importer._core import types
-from onnx_importer._core.arrays import Array, from_array, numpy_dtype
-from onnx_importer._core.dtypes import DTYPES, dtype_name
-from onnx_importer._core.errors import OnnxImportError, listing, printable, quote
-from onnx_importer._core.graphs import replace_all
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.types import Dim, TensorType, ValueType
+from onnx_importer._graph import types
+from onnx_importer._graph.types import Dim, TensorType, ValueType
+from onnx_importer._proto.graphs import replace_all
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import OnnxImportError, listing, printable, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype, with_lost_dtype
+from onnx_importer._tensors.dtypes import DTYPES, dtype_name
 
 # Exporters use these for "any size", so two of them need not be equal.
 _PLACEHOLDERS = ("?", "*", "-1", "None", "unk", "unknown", "dynamic")
@@ -75,13 +75,16 @@ def _require_known(flag: str, given: Iterable[str], known: Iterable[str], noun: 
         if name not in names:
             choices = listing([quote(choice) for choice in names], 20) or "none"
             raise OnnxImportError(
-                f"{flag}: there is no {noun} {quote(name)}\nThe model has {choices}."
+                f"{flag}: there is no {noun} {quote(name)}\nThe model has {choices}.",
+                code="bad-option",
             )
 
 
 def _size(flag: str, name: str, size: object) -> int:
     if not isinstance(size, int | np.integer) or not 0 <= size < 1 << 62:
-        raise OnnxImportError(f"{flag}: {size!r} is not a size, for {quote(name)}")
+        raise OnnxImportError(
+            f"{flag}: {size!r} is not a size, for {quote(name)}", code="bad-option"
+        )
     return int(size)
 
 
@@ -100,17 +103,19 @@ def _fit(
         raise OnnxImportError(
             f"{flag}: the shape {list(dims)} does not fit input {quote(name)}, which is "
             f"{printable(types.describe(expected))}\n"
-            "Only dynamic sizes can be set, and sizes with one name must be equal."
+            "Only dynamic sizes can be set, and sizes with one name must be equal.",
+            code="bad-option",
         )
     return wanted
 
 
 def _freeze(model: Model, name: str, declared: ValueType, array: Array) -> None:
     if not isinstance(declared, TensorType) or declared.dtype not in DTYPES:
-        raise OnnxImportError(f"--freeze-input: input {quote(name)} is not a tensor")
+        raise OnnxImportError(
+            f"--freeze-input: input {quote(name)} is not a tensor", code="bad-option"
+        )
     wanted = numpy_dtype(declared.dtype)
-    if array.dtype.kind == "V" and array.dtype.itemsize == wanted.itemsize:
-        array = array.view(wanted)  # .npy files lose the name of a type such as bfloat16
+    array = with_lost_dtype(array, wanted)
     try:
         with np.errstate(all="ignore"):
             converted = array.astype(wanted)
@@ -120,7 +125,8 @@ def _freeze(model: Model, name: str, declared: ValueType, array: Array) -> None:
     if array.dtype != wanted and not is_exact:
         raise OnnxImportError(
             f"--freeze-input: input {quote(name)} is {dtype_name(declared.dtype)}, which cannot "
-            f"hold the given {array.dtype} values exactly\nConvert the array first."
+            f"hold the given {array.dtype} values exactly\nConvert the array first.",
+            code="bad-option",
         )
     tensor = model.graph.initializer.add()
     tensor.CopyFrom(from_array(converted))

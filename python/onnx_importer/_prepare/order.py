@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import GraphProto, NodeProto
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, listing, quote
-from onnx_importer._core.graphs import describe_node, replace_all, subgraphs
-from onnx_importer._core.model import Model
+from onnx_importer._proto.graphs import describe_node, replace_all, subgraphs
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, quote
 
 _REMEDY = "The graph is broken. Export the model again, or undo the edit that broke it."
 _NO_NODE = -1  # the producer of an input or initializer
@@ -17,9 +17,12 @@ def sort_nodes(model: Model, report: Report) -> None:
     sorter = _Sorter(has_subgraphs=len(model.census.graphs) > 1)
     for name, user in sorter.sort(model.graph).items():
         reader = "a graph output" if user is None else f"used by {describe_node(user)}"
-        raise OnnxImportError(f"value {quote(name)} is {reader}, but nothing defines it\n{_REMEDY}")
+        raise OnnxImportError(
+            f"value {quote(name)} is {reader}, but nothing defines it\n{_REMEDY}",
+            code="invalid-model",
+        )
     if sorter.has_reordered:
-        report.note("repaired: sorted the nodes topologically")
+        report.note("repaired: sorted the nodes topologically", code="repaired")
         model.nodes_changed()
 
 
@@ -60,7 +63,9 @@ def _find_producers(graph: GraphProto, nodes: list[NodeProto]) -> dict[str, int]
     producers = dict.fromkeys(["", *(tensor.name for tensor in graph.initializer[:])], _NO_NODE)
     for value in graph.input[:]:
         if value.name and value.name in producers:
-            raise OnnxImportError(f"input {quote(value.name)} is listed twice\n{_REMEDY}")
+            raise OnnxImportError(
+                f"input {quote(value.name)} is listed twice\n{_REMEDY}", code="invalid-model"
+            )
         producers[value.name] = _NO_NODE
     for index, node in enumerate(nodes):
         for name in node.output[:]:
@@ -69,7 +74,8 @@ def _find_producers(graph: GraphProto, nodes: list[NodeProto]) -> dict[str, int]
             elif name:
                 raise OnnxImportError(
                     f"value {quote(name)} is defined a second time, by {describe_node(node)}\n"
-                    f"{_REMEDY}"
+                    f"{_REMEDY}",
+                    code="invalid-model",
                 )
     return producers
 
@@ -94,7 +100,8 @@ def _in_order(
                     cycle = [describe_node(nodes[i]) for i in members[members.index(producer) :]]
                     raise OnnxImportError(
                         f"the graph has a cycle through the value {quote(name)}: "
-                        f"{listing(cycle)}\n{_REMEDY}"
+                        f"{listing(cycle)}\n{_REMEDY}",
+                        code="invalid-model",
                     )
                 path.append((producer, iter(needs[producer])))
                 on_path.add(producer)

@@ -6,12 +6,12 @@ from itertools import zip_longest
 
 from onnx import GraphProto, TensorProto
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, listing, quote
-from onnx_importer._core.graphs import replace_all, subgraphs
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import WeightStore, chunks_of, is_stub
+from onnx_importer._proto.graphs import replace_all, subgraphs
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.weights import WeightStore, chunks_of, is_stub
 
 
 def repair(model: Model, options: ImportOptions, report: Report) -> None:
@@ -19,7 +19,7 @@ def repair(model: Model, options: ImportOptions, report: Report) -> None:
     for graph in model.census.graphs:
         if not graph.name:
             graph.name = "main_graph" if graph is model.census.graphs[0] else "subgraph"
-            report.note("repaired: named a graph that had an empty name")
+            report.note("repaired: named a graph that had an empty name", code="repaired")
         _merge_initializers(graph, model.weights, options.elide_weights, report)
     _separate_inputs_from_initializers(model, options, report)
 
@@ -28,7 +28,7 @@ def _merge_metadata(model: Model, report: Report) -> None:
     entries = {entry.key: entry for entry in model.proto.metadata_props}
     if len(entries) != len(model.proto.metadata_props):
         replace_all(model.proto.metadata_props, entries.values())
-        report.note("repaired: kept the last of each repeated metadata key")
+        report.note("repaired: kept the last of each repeated metadata key", code="repaired")
 
 
 def _merge_initializers(
@@ -43,12 +43,16 @@ def _merge_initializers(
         if not _are_identical(first, tensor, weights, elided):
             raise OnnxImportError(
                 f"initializer {quote(tensor.name)} is defined twice, with different contents\n"
-                "Remove or rename one of them."
+                "Remove or rename one of them.",
+                code="invalid-model",
             )
         repeated.append(quote(tensor.name))
     if repeated:
         replace_all(graph.initializer, tensors.values())
-        report.note(f"repaired: merged the identical repeated initializers {listing(repeated)}")
+        report.note(
+            f"repaired: merged the identical repeated initializers {listing(repeated)}",
+            code="repaired",
+        )
 
 
 def _are_identical(a: TensorProto, b: TensorProto, weights: WeightStore, elided: bool) -> bool:
@@ -71,7 +75,8 @@ def _separate_inputs_from_initializers(
         missing = [quote(t.name) for t in graph.initializer if t.name not in inputs]
         if missing:
             report.note(
-                f"repaired: accepted initializers missing from the inputs: {listing(missing)}"
+                f"repaired: accepted initializers missing from the inputs: {listing(missing)}",
+                code="repaired",
             )
     _resolve_overlap(graph, overridden=inputs & options.frozen_inputs.keys())
     for op_type in ("If", "Loop", "Scan"):

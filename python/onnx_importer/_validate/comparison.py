@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_importer._core.arrays import Array, from_array
-from onnx_importer._core.dtypes import DTYPES
+from onnx_importer._tensors.arrays import Array, from_array
+from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._validate.iree import RawResult
 
 # Both sides round each step to the type, so narrow floats get a few units in the last place.

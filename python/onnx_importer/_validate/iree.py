@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._core.arrays import Array, from_array, to_array
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, one_line
+from onnx_importer._reporting.errors import OnnxImportError, one_line
+from onnx_importer._tensors.arrays import Array, from_array, to_array
+from onnx_importer._tensors.dtypes import DTYPES
 
 _CPU_FLAGS = (
     "--iree-hal-target-device=local",
@@ -58,7 +58,9 @@ def compile_module(module: Path, binary: Path, timeout: float | None = None) -> 
         log = done.stderr.decode(errors="replace")
         found = re.search(r"^(.*error:|LLVM ERROR:|.*Assertion).*", log, re.MULTILINE)
         reason = found[0].removeprefix(str(module)) if found else f"exit status {done.returncode}"
-        raise OnnxImportError(f"IREE cannot compile the module: {one_line(reason[:300])}")
+        raise OnnxImportError(
+            f"IREE cannot compile the module: {one_line(reason[:300])}", code="compile-failed"
+        )
 
 
 def run_module(
@@ -91,7 +93,9 @@ def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:
     tensor = from_array(np.asarray(array))
     element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES.get(tensor.data_type, ""), None)
     if element_type is None:
-        raise OnnxImportError(f"IREE takes no input of type {DTYPES[tensor.data_type].name}")
+        raise OnnxImportError(
+            f"IREE takes no input of type {DTYPES[tensor.data_type].name}", code="run-failed"
+        )
     buffer = device.allocator.allocate_buffer_copy(
         runtime.MemoryType.DEVICE_LOCAL | runtime.MemoryType.HOST_VISIBLE,
         runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from onnx_importer._core.arrays import Array
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import os_errors
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import TEMP_DIR_REMEDY, byte_count, chunks_of, is_stub
 from onnx_importer._load import load
 from onnx_importer._load.catalog import catalog_tensors
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import os_errors
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.arrays import Array
+from onnx_importer._tensors.weights import TEMP_DIR_REMEDY, byte_count, chunks_of, is_stub
 
 
 def run_reference(model: Path, feeds: Mapping[str, Array]) -> list[Array]:

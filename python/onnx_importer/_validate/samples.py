@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_importer._core import types
-from onnx_importer._core.arrays import Array, numpy_dtype
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, listing, os_errors, quote
-from onnx_importer._core.model import Model
+from onnx_importer._graph import types
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._tensors.arrays import Array, numpy_dtype, with_lost_dtype
+from onnx_importer._tensors.dtypes import DTYPES
 
 _DYNAMIC_SIZE = 2
 
@@ -21,7 +21,9 @@ def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
     for value in model.graph.input:
         known = model.type_of(value.name)
         if not isinstance(known, types.TensorType) or known.shape is None:
-            raise OnnxImportError(f"--validate needs ranked tensors, unlike {quote(value.name)}")
+            raise OnnxImportError(
+                f"--validate needs ranked tensors, unlike {quote(value.name)}", code="bad-option"
+            )
         wanted[value.name] = known
     if archive is None:
         generator = np.random.default_rng(0)
@@ -31,16 +33,17 @@ def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
         raise OnnxImportError(
             f"{quote(archive)} lacks {listing(missing, 10)}; it has "
             f"{listing(list(map(quote, given)), 10) or 'nothing'}\n"
-            "Name each array after its input: numpy.savez(file, **inputs)."
+            "Name each array after its input: numpy.savez(file, **inputs).",
+            code="bad-option",
         )
     for name, known in wanted.items():
-        array, dtype = given[name], numpy_dtype(known.dtype)
-        if array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize:
-            array = given[name] = array.view(dtype)
+        dtype = numpy_dtype(known.dtype)
+        array = given[name] = with_lost_dtype(given[name], dtype)
         if array.dtype != dtype or types.contradicts(known, types.TensorType(0, array.shape)):
             raise OnnxImportError(
                 f"{quote(name)} in {quote(archive)} is {array.dtype}{list(array.shape)}, but the "
-                f"input is {model.describe_type(name)}"
+                f"input is {model.describe_type(name)}",
+                code="bad-option",
             )
     return {name: given[name] for name in wanted}
 
@@ -67,5 +70,6 @@ def _read(archive: Path) -> dict[str, Array]:
             return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
         except (zipfile.BadZipFile, ValueError, EOFError) as error:
             raise OnnxImportError(
-                f"{quote(archive)} is not a .npz file of numbers\nWrite it with numpy.savez."
+                f"{quote(archive)} is not a .npz file of numbers\nWrite it with numpy.savez.",
+                code="bad-option",
             ) from error

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnx_importer._core import types
-from onnx_importer._core.arrays import Array, from_array, numpy_dtype
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, listing, one_line, quote
-from onnx_importer._core.graphs import describe_node
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import byte_count
-from onnx_importer._core.worker import Worker
+from onnx_importer._graph import types
 from onnx_importer._pipeline import Imported, run_pipeline
+from onnx_importer._proto.graphs import describe_node
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._system.worker import Worker
+from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import byte_count
 from onnx_importer._validate import iree, reference
 from onnx_importer._validate.comparison import Difference, compare
 from onnx_importer._validate.samples import sample_inputs
@@ -35,7 +35,8 @@ def require_extra() -> None:
         raise OnnxImportError(
             "--validate needs IREE and ONNX Runtime\n"
             "Install the extra onnx-importer[validate], or: "
-            "pip install iree-base-compiler iree-base-runtime onnxruntime"
+            "pip install iree-base-compiler iree-base-runtime onnxruntime",
+            code="missing-package",
         )
 
 
@@ -71,7 +72,9 @@ class Validation:
                 culprit = self._first_divergence(feeds)
             except OnnxImportError as error:
                 culprit = f"The first node that diverges was not found: {one_line(error)}"
-            raise OnnxImportError(f"IREE and ONNX Runtime disagree on {listing(wrong)}\n{culprit}")
+            raise OnnxImportError(
+                f"IREE and ONNX Runtime disagree on {listing(wrong)}\n{culprit}", code="mismatch"
+            )
 
     @cached_property
     def _plain_copy(self) -> ModelProto:
@@ -95,7 +98,9 @@ class Validation:
 
     def _expected(self, feeds: dict[str, Array], is_seeded: bool) -> list[Array]:
         if not self._source.is_file():
-            raise OnnxImportError("--validate reads the model again, so it cannot be a pipe")
+            raise OnnxImportError(
+                "--validate reads the model again, so it cannot be a pipe", code="bad-option"
+            )
         if self._options.data_dir is None:
             try:
                 return self._run_reference(self._source.absolute(), feeds)
@@ -106,7 +111,8 @@ class Validation:
         except OnnxImportError as error:
             remedy = "\nIf it needs particular inputs, give them with --inputs." * is_seeded
             raise OnnxImportError(
-                f"ONNX Runtime cannot run {quote(self._source)}: {one_line(error)}{remedy}"
+                f"ONNX Runtime cannot run {quote(self._source)}: {one_line(error)}{remedy}",
+                code="reference-failed",
             ) from error
 
     def _actual(
@@ -128,7 +134,9 @@ class Validation:
             with Worker() as worker:
                 return worker.call(iree.run_module, binary, arguments, scopes)
         except OnnxImportError as error:
-            raise OnnxImportError(f"IREE cannot run the module: {one_line(error)}") from error
+            raise OnnxImportError(
+                f"IREE cannot run the module: {one_line(error)}", code="run-failed"
+            ) from error
 
     def _first_divergence(self, feeds: dict[str, Array]) -> str:
         """Make every value an output on both sides, and compare them in the order of the nodes."""

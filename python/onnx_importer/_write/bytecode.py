@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import io
 
-from onnx_importer._core import layout
-from onnx_importer._core.weights import WeightStore
 from onnx_importer._emit import Emitted
+from onnx_importer._tensors import layout
+from onnx_importer._tensors.weights import WeightStore
 from onnx_importer._write.sink import Generated, Piece, total_size
 
 _MAGIC = b"ML\xefR"

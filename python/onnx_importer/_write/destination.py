@@ -13,8 +13,8 @@ import stat
 import sys
 from collections.abc import Callable, Sequence
 
-from onnx_importer._core.errors import OnnxImportError, os_errors, quote
-from onnx_importer._core.options import StrPath
+from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
+from onnx_importer._settings.options import StrPath
 
 STDOUT = "-"
 _RESERVE_FROM_BYTES = 64 << 20
@@ -35,7 +35,9 @@ class Destination:
             elif self._path != STDOUT:
                 self.status = os.stat(self._path)
         if self._path.endswith(os.sep) or (self.status and stat.S_ISDIR(self.status.st_mode)):
-            raise OnnxImportError(f"cannot write {self.label}: it is a directory\nName a file.")
+            raise OnnxImportError(
+                f"cannot write {self.label}: it is a directory\nName a file.", code="bad-output"
+            )
         is_special = self.status is not None and not stat.S_ISREG(self.status.st_mode)
         self.is_file = not (self._path == STDOUT or self._descriptor is not None or is_special)
         self.real_path = os.path.realpath(self._path)  # a link is followed, not replaced
@@ -66,7 +68,8 @@ class Destination:
             self._cleanup.callback(os.close, self._descriptor)
         if binary and os.isatty(self._descriptor):
             raise OnnxImportError(
-                "binary output is not written to a terminal\nName a file with -o."
+                "binary output is not written to a terminal\nName a file with -o.",
+                code="bad-output",
             )
         return self._descriptor
 
@@ -143,7 +146,9 @@ def _replaced_stdout(binary: bool) -> Callable[[bytes], object]:
     if hasattr(stream, "buffer"):
         return stream.buffer.write
     if binary:
-        raise OnnxImportError("standard output takes only text\nName a file with -o.")
+        raise OnnxImportError(
+            "standard output takes only text\nName a file with -o.", code="bad-output"
+        )
     decoder = codecs.getincrementaldecoder("utf-8")()
     return lambda data: stream.write(decoder.decode(data))
 

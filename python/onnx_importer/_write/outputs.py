@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._core import layout
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import OnnxImportError, human_size, quote
-from onnx_importer._core.model import Model
-from onnx_importer._core.options import StrPath
 from onnx_importer._emit import Emitted, Placement
+from onnx_importer._proto.model_file import Model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
+from onnx_importer._settings.options import StrPath
+from onnx_importer._tensors import layout
 from onnx_importer._write.bytecode import bytecode_pieces
 from onnx_importer._write.depfile import depfile_text
 from onnx_importer._write.destination import Destination, commit
@@ -125,10 +125,13 @@ def _protect_inputs(
         if status is not None and is_regular and (status.st_dev, status.st_ino) in inputs:
             raise OnnxImportError(
                 f"{destination.label} is {quote(inputs[status.st_dev, status.st_ino])}, which "
-                "this import reads\nChoose another output."
+                "this import reads\nChoose another output.",
+                code="bad-output",
             )
         if destination.is_file and destination.real_path in taken:
-            raise OnnxImportError(f"{destination.label} is named for two outputs\nChoose another.")
+            raise OnnxImportError(
+                f"{destination.label} is named for two outputs\nChoose another.", code="bad-output"
+            )
         taken.add(destination.real_path)
 
 
@@ -146,7 +149,8 @@ def _require_space(outputs: Sequence[_Output]) -> None:
                 f"cannot write {destination.label}: it needs {human_size(needed[device])}, but "
                 f"the disk has {human_size(usage.free)} of free space\n"
                 "Make room, or write elsewhere. --externalize-params with --no-save-params "
-                "copies no weights."
+                "copies no weights.",
+                code="no-space",
             )
 
 
@@ -156,4 +160,6 @@ def _suggest_other_forms(emitted: Emitted, request: Request, report: Report) -> 
         advice = "--externalize-params keeps them out of the compiler"
         if not request.is_bytecode:
             advice += ", and --emit-bytecode halves the file"
-        report.info(f"the module holds {human_size(inline)} of weights; {advice}")
+        report.info(
+            f"the module holds {human_size(inline)} of weights; {advice}", code="large-module"
+        )

@@ -9,9 +9,9 @@ from typing import Any
 
 from onnx import TensorProto
 
-from onnx_importer._core.errors import OnnxImportError
-from onnx_importer._core.mapping import MappedFiles
-from onnx_importer._core.weights import DataFile, WeightStore
+from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._tensors.mapping import MappedFiles
+from onnx_importer._tensors.weights import DataFile, WeightStore
 
 
 def build_parameter_index(parameters: Mapping[str, TensorProto], weights: WeightStore) -> Any:
@@ -19,7 +19,8 @@ def build_parameter_index(parameters: Mapping[str, TensorProto], weights: Weight
         from iree import runtime
     except ImportError as error:
         raise OnnxImportError(
-            "a parameter index needs IREE's runtime\nInstall it: pip install iree-base-runtime"
+            "a parameter index needs IREE's runtime\nInstall it: pip install iree-base-runtime",
+            code="missing-package",
         ) from error
     index = runtime.ParameterIndex()
     handles: dict[DataFile, Any] = {}

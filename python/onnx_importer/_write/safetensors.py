@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from onnx import TensorProto
 
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, quote
-from onnx_importer._core.weights import WeightStore, byte_count
+from onnx_importer._reporting.errors import OnnxImportError, quote
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import WeightStore, byte_count
 from onnx_importer._write.sink import Piece
 
 _ALIGNMENT = 64  # at which IREE uses a mapped tensor in place
@@ -25,7 +25,8 @@ def safetensors_pieces(parameters: Mapping[str, TensorProto], weights: WeightSto
         if key == "__metadata__" or json.dumps(key, ensure_ascii=False) != f'"{key}"':
             raise OnnxImportError(
                 f"IREE cannot find a parameter named {quote(key)} in a safetensors file\n"
-                "Save the parameters to an .irpa file."
+                "Save the parameters to an .irpa file.",
+                code="bad-output",
             )
         tensor = parameters[key]
         size, dtype = byte_count(tensor), DTYPES[tensor.data_type].safetensors

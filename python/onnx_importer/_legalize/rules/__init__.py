@@ -2,10 +2,10 @@
 
 from importlib import import_module
 
-from onnx_importer._core.model import Operator
 from onnx_importer._legalize.rule import Rule, always
 from onnx_importer._legalize.rules.functions import EXPAND_EVERY_FUNCTION
 from onnx_importer._legalize.rules.operands import FOLD_EVERY_SHAPE
+from onnx_importer._proto.model_file import Operator
 
 __all__ = ["ALL_RULES", "EXPAND_EVERY_FUNCTION", "FOLD_EVERY_SHAPE", "is_always_rewritten"]
 

@@ -8,7 +8,7 @@ from itertools import combinations
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.operands import REDUCTIONS
+from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._legalize.rule import NO_LOWERING, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value

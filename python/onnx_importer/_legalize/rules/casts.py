@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._tensors.dtypes import DTYPES
 
 _CASTS = "Cast CastLike"
 _FLOAT8_LIMITS: dict[int, float] = {

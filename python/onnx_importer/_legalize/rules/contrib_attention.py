@@ -6,11 +6,11 @@ import math
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.schemas import MICROSOFT
 from onnx_importer._legalize.rule import miscomputes
 from onnx_importer._legalize.rules.contrib_basic import contrib, plus
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Size, Value
+from onnx_importer._proto.schemas import MICROSOFT
 
 
 def split_heads(x: Value, heads: int) -> Value:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from onnx import NodeProto
 
-from onnx_importer._core.schemas import MICROSOFT
 from onnx_importer._legalize.rule import NO_LOWERING, Rewrite, Rule, miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
+from onnx_importer._proto.schemas import MICROSOFT
 
 # ONNX Runtime's operators that the standard later took over unchanged, and in which opset.
 _ADOPTED_BY_STANDARD = {

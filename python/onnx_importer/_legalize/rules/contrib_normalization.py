@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.schemas import MICROSOFT
 from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.rules.contrib_basic import contrib, plus
 from onnx_importer._legalize.rules.elementwise import at_least_float
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._proto.schemas import MICROSOFT
 
 
 def normalized(x: Value, axes: range, epsilon: float, centres: bool) -> tuple[Value, Value, Value]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.schemas import MICROSOFT
 from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.rules.contrib_basic import contrib, plus
 from onnx_importer._legalize.rules.quantization import dequantize, quantize
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
+from onnx_importer._proto.schemas import MICROSOFT
 
 
 def integer_product(a: Value, b: Value, a_zero: Value, b_zero: Value) -> Value:

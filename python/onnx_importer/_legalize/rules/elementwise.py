@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import NO_LOWERING, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value
+from onnx_importer._tensors.dtypes import DTYPES
 
 # Below this, 1 + x would round digits of x away, so a series takes over.
 _SERIES_BELOW = 0.25

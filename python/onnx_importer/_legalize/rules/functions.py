@@ -6,17 +6,17 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto
 
-from onnx_importer._core import types
-from onnx_importer._core.constants import normalize_constant, use_raw_data
-from onnx_importer._core.graphs import walk_nodes
-from onnx_importer._core.lowerings import find_lowering
-from onnx_importer._core.model import Operator
-from onnx_importer._core.schemas import find_schema
+from onnx_importer._graph import types
 from onnx_importer._legalize.rule import NO_LOWERING, Rule, always
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
+from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._opsets.instantiate import instantiate
 from onnx_importer._opsets.upgrades import Context, upgrade_nodes
+from onnx_importer._proto.constants import normalize_constant, use_raw_data
+from onnx_importer._proto.graphs import walk_nodes
+from onnx_importer._proto.model_file import Operator
+from onnx_importer._proto.schemas import find_schema
 
 
 def expand_function(n: Site) -> list[Value]:

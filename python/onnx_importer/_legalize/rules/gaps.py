@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import rejects
+from onnx_importer._tensors.dtypes import DTYPES
 
 _not_in_iree = rejects(
     "Col2Im Compress DeformConv RoiAlign Unique", "lower this only part of the way"

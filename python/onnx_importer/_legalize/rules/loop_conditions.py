@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnx_importer._core.graphs import names_defined, walk_graphs
 from onnx_importer._legalize.loop_parts import LoopParts, scalar
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
+from onnx_importer._proto.graphs import names_defined, walk_graphs
 
 IGNORED = "ignore a Loop's condition"
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_importer._core.graphs import walk_nodes
 from onnx_importer._legalize.accumulators import Accumulator, Growing, Rows
 from onnx_importer._legalize.loop_parts import LoopParts, counted_loop
 from onnx_importer._legalize.rule import rejects
 from onnx_importer._legalize.rules.sequences import elements
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, required
+from onnx_importer._proto.graphs import walk_nodes
 
 
 class _Collected(NamedTuple):

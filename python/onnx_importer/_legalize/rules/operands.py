@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from onnx import defs
 
-from onnx_importer._core.lowerings import find_lowering
-from onnx_importer._core.model import Operator
-from onnx_importer._core.operands import VALUE_OPERANDS
-from onnx_importer._core.schemas import find_schema
+from onnx_importer._graph.operands import VALUE_OPERANDS
 from onnx_importer._legalize.rule import Rule, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._lowerings.table import find_lowering
+from onnx_importer._proto.model_file import Operator
+from onnx_importer._proto.schemas import find_schema
 
 
 def _may_omit(operator: Operator, opset: int) -> bool:

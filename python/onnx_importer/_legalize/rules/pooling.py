@@ -6,12 +6,12 @@ import math
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.rules.elementwise import at_least_float
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Value, product
 from onnx_importer._legalize.windows import Window, padding, pads_same, windows
+from onnx_importer._tensors.dtypes import DTYPES
 
 
 def _windows(n: Site) -> list[Window]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import miscomputes, rejects
 from onnx_importer._legalize.rules.elementwise import at_least_float
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import CannotRewriteError, Size, Value
+from onnx_importer._tensors.dtypes import DTYPES
 
 _LOWERED_TRANSFORMS = {
     "nearest": ("asymmetric", "half_pixel"),

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.dtypes import DTYPES
 from onnx_importer._legalize.rule import NO_LOWERING, miscomputes, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value
+from onnx_importer._tensors.dtypes import DTYPES
 
 
 @rejects(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise
 
-from onnx_importer._core.types import Wrapper
+from onnx_importer._graph.types import Wrapper
 from onnx_importer._legalize.rule import NO_LOWERING, rejects
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import Value, required

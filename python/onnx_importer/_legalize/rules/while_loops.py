@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_importer._core.graphs import walk_nodes
-from onnx_importer._core.operands import is_random
+from onnx_importer._graph.operands import is_random
 from onnx_importer._legalize.loop_parts import (
     FLAG_TYPE,
     INDEX_TYPE,
@@ -18,6 +17,7 @@ from onnx_importer._legalize.rules.loop_conditions import IGNORED, has_condition
 from onnx_importer._legalize.rules.loop_outputs import require_only_appended
 from onnx_importer._legalize.site import Site
 from onnx_importer._legalize.value import END, CannotRewriteError, Value
+from onnx_importer._proto.graphs import walk_nodes
 
 # Without a small bound, Loops of these lengths are nested. That allows 2**32 iterations, and
 # wastes at most about a thousand after the last.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, numpy_helper
 
-from onnx_importer._core.arrays import from_array
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.model import Model
-from onnx_importer._core.weights import WeightStore, element_count, is_stub
+from onnx_importer._proto.model_file import Model
+from onnx_importer._tensors.arrays import from_array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import WeightStore, element_count, is_stub
 
 
 def normalize_constant(node: NodeProto, weights: WeightStore) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from onnx_importer._core.arrays import from_array, numpy_dtype
-from onnx_importer._core.graphs import node_name
-from onnx_importer._core.names import UniqueNames
+from onnx_importer._proto.graphs import node_name
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._tensors.arrays import from_array, numpy_dtype
 
 
 class NodeWriter:

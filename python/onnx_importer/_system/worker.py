@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from onnx_importer._core.errors import OnnxImportError
+from onnx_importer._reporting.errors import OnnxImportError
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -19,6 +19,8 @@ _R = TypeVar("_R")
 
 class WorkerDiedError(OnnxImportError):
     """The child ended without an answer."""
+
+    code = "crashed"
 
 
 class Worker:
@@ -53,7 +55,7 @@ class Worker:
             how = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise WorkerDiedError(f"the worker process died ({how})") from None
         if error is not None:
-            raise OnnxImportError(error)
+            raise error
         return result  # type: ignore[no-any-return]
 
     def stop(self) -> None:
@@ -71,13 +73,14 @@ class Worker:
 def _serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not mix with the replies
-    reply: tuple[str | None, object]
+    reply: tuple[OnnxImportError | None, object]
     while True:
         function, args, kwargs = pickle.load(sys.stdin.buffer)
         try:
             reply = (None, function(*args, **kwargs))
         except Exception as error:
-            reply = (str(error) or type(error).__name__, None)
+            code = error.code if isinstance(error, OnnxImportError) else "run-failed"
+            reply = (OnnxImportError(str(error) or type(error).__name__, code=code), None)
         pickle.dump(reply, replies)
         replies.flush()
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnx_importer._core.diagnostics import Report
-from onnx_importer._core.errors import os_errors, printable, quote
-from onnx_importer._core.options import ImportOptions
-from onnx_importer._core.weights import TEMP_DIR_REMEDY
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import os_errors, printable, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
 
 
 @contextmanager
@@ -28,7 +28,9 @@ def scratch_directory(options: ImportOptions, report: Report) -> Iterator[Path]:
             os.makedirs(parent, exist_ok=True)
             directory.mkdir(mode=0o700)
         if options.keep_temps:
-            report.info(f"temporary files are kept in {printable(str(directory))}")
+            report.info(
+                f"temporary files are kept in {printable(str(directory))}", code="temporary-files"
+            )
         yield directory
     finally:
         if not options.keep_temps:

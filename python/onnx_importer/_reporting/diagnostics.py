@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -15,10 +15,15 @@ class Diagnostic:
 
     A "warning" means that the result may not compile or may not be what was meant. An "info"
     is advice. A "note" records a repair or a rewrite; the command line shows it under -v.
+
+    `code` is stable, while messages may be reworded. `nodes` has the names of all the ONNX nodes
+    concerned, or of their first results if they have none. Neither takes part in comparisons.
     """
 
     severity: Literal["warning", "info", "note"]
     message: str
+    code: str = field(default="", compare=False)
+    nodes: tuple[str, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.severity}: {self.message}"
@@ -40,14 +45,14 @@ class Report:
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         return tuple(self._diagnostics)
 
-    def warning(self, message: str) -> None:
-        self._add(Diagnostic("warning", message))
+    def warning(self, message: str, *, code: str, nodes: Iterable[str] = ()) -> None:
+        self._add(Diagnostic("warning", message, code, tuple(dict.fromkeys(nodes))))
 
-    def info(self, message: str) -> None:
-        self._add(Diagnostic("info", message))
+    def info(self, message: str, *, code: str, nodes: Iterable[str] = ()) -> None:
+        self._add(Diagnostic("info", message, code, tuple(dict.fromkeys(nodes))))
 
-    def note(self, message: str) -> None:
-        self._add(Diagnostic("note", message))
+    def note(self, message: str, *, code: str, nodes: Iterable[str] = ()) -> None:
+        self._add(Diagnostic("note", message, code, tuple(dict.fromkeys(nodes))))
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.weights import Span, byte_count, chunks_of, element_count
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import Span, byte_count, chunks_of, element_count
 
 
 def differs_from_raw(tensor: TensorProto) -> bool:

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
-from onnx_importer._core import limits
-from onnx_importer._core.dtypes import DTYPES
-from onnx_importer._core.errors import OnnxImportError, os_errors, quote
-from onnx_importer._core.options import StrPath
+from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
+from onnx_importer._settings import thresholds
+from onnx_importer._settings.options import StrPath
+from onnx_importer._tensors.dtypes import DTYPES
 
 Bytes = bytes | bytearray | memoryview
 TEMP_DIR_REMEDY = "Choose another directory with --temp-dir."
@@ -55,7 +55,8 @@ class DataFile:
     def changed(self) -> OnnxImportError:
         return OnnxImportError(
             f"{quote(self.path)} changed during the import\n"
-            "Import again when nothing is writing to it."
+            "Import again when nothing is writing to it.",
+            code="file-changed",
         )
 
 
@@ -97,7 +98,7 @@ class Span(NamedTuple):
         with self.file.open() as descriptor:
             position, end = self.offset, self.offset + self.size
             while position < end:
-                wanted = min(limits.CHUNK_BYTES, end - position)
+                wanted = min(thresholds.CHUNK_BYTES, end - position)
                 with os_errors(f"read {quote(self.file.path)}"):
                     chunk = os.pread(descriptor, wanted, position)
                 if len(chunk) != wanted:
@@ -120,8 +121,8 @@ def byte_count(tensor: TensorProto) -> int:
 
 def is_small(tensor: TensorProto) -> bool:
     if tensor.data_type in (TensorProto.INT64, TensorProto.INT32) and len(tensor.dims) == 1:
-        return byte_count(tensor) <= limits.SMALL_INDEX_VECTOR_BYTES
-    return byte_count(tensor) <= limits.SMALL_TENSOR_BYTES
+        return byte_count(tensor) <= thresholds.SMALL_INDEX_VECTOR_BYTES
+    return byte_count(tensor) <= thresholds.SMALL_TENSOR_BYTES
 
 
 def is_stub(tensor: TensorProto) -> bool:

@@ -8,8 +8,8 @@ import os
 import weakref
 from functools import cache
 
-from onnx_importer._core.errors import OnnxImportError, quote
-from onnx_importer._core.weights import DataFile, Span
+from onnx_importer._reporting.errors import OnnxImportError, quote
+from onnx_importer._tensors.weights import DataFile, Span
 
 
 class MappedFiles:
@@ -39,7 +39,9 @@ def _map(file: DataFile) -> memoryview:
     with file.open() as descriptor:
         address = _libc().mmap(None, file.size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
     if address == -1:
-        raise OnnxImportError(f"cannot map {quote(file.path)}: {os.strerror(ctypes.get_errno())}")
+        raise OnnxImportError(
+            f"cannot map {quote(file.path)}: {os.strerror(ctypes.get_errno())}", code="io"
+        )
     memory = (ctypes.c_ubyte * file.size).from_address(address)
     weakref.finalize(memory, _libc().munmap, address, file.size).atexit = False
     return memoryview(memory).cast("B").toreadonly()

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
 
-from onnx_importer._core.errors import printable, quote, shorten
+from onnx_importer._reporting.errors import printable, quote, shorten
 
 _GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 

@@ -11,7 +11,17 @@ _LONGEST_NAME = 160
 
 
 class OnnxImportError(Exception):
-    """The import failed. The message names the culprit, the cause and the remedy."""
+    """The import failed. The message names the culprit, the cause and the remedy.
+
+    `code` says what kind of failure it is. It is stable, while messages may be reworded.
+    """
+
+    code = "error"
+
+    def __init__(self, *args: object, code: str | None = None) -> None:
+        super().__init__(*args)
+        if code is not None:
+            self.code = code
 
 
 def printable(text: str) -> str:
@@ -65,7 +75,7 @@ def os_errors(action: str, remedy: str = "") -> Iterator[None]:
         yield
     except OSError as error:
         message = f"cannot {action}: {error.strerror or error}"
-        raise OnnxImportError(f"{message}\n{remedy}" if remedy else message) from error
+        raise OnnxImportError(f"{message}\n{remedy}" if remedy else message, code="io") from error
 
 
 @contextmanager
@@ -76,13 +86,21 @@ def internal_errors() -> Iterator[None]:
     except OnnxImportError:
         raise
     except MemoryError as error:
-        raise OnnxImportError("out of memory\nRaise the memory limit and try again.") from error
-    except Exception as error:
-        raise InternalError(
-            f"internal error: {type(error).__name__}: {one_line(error)}\n"
-            "This is a bug in onnx-importer. Please report it, with the traceback that -v shows."
+        raise OnnxImportError(
+            "out of memory\nRaise the memory limit and try again.", code="out-of-memory"
         ) from error
+    except Exception as error:
+        raise internal_error(f"{type(error).__name__}: {one_line(error)}") from error
+
+
+def internal_error(what: str) -> InternalError:
+    return InternalError(
+        f"internal error: {what}\n"
+        "This is a bug in onnx-importer. Please report it, with the traceback that -v shows."
+    )
 
 
 class InternalError(OnnxImportError):
     """A bug, as opposed to bad input."""
+
+    code = "internal"

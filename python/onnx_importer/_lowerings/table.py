@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onnx import defs
 
-from onnx_importer._core.schemas import MICROSOFT
+from onnx_importer._proto.schemas import MICROSOFT
 
 # The back ends match on the bare name, and for these they mean ONNX Runtime's operator.
 _CONTRIB_WINS = ("RotaryEmbedding",)
@@ -22,7 +22,7 @@ class Lowering(NamedTuple):
 
 @cache
 def _table() -> dict[str, Lowering]:
-    data = json.loads(Path(__file__).with_name("lowerings.json").read_bytes())
+    data = json.loads(Path(__file__).with_name("table.json").read_bytes())
     return {
         name: Lowering(max(opsets.values()), "torch-mlir" in opsets)
         for name, opsets in data.items()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto as T
 
-from onnx_importer._core.errors import OnnxImportError
+from onnx_importer._reporting.errors import OnnxImportError
 
 
 @dataclass(frozen=True)
@@ -80,5 +80,6 @@ def dtype_name(code: int) -> str:
 def no_spelling(culprit: str, type_name: str) -> OnnxImportError:
     return OnnxImportError(
         f"{culprit} has the type {type_name}, which the torch dialect cannot express\n"
-        "Export the model with plain tensors of a type that docs/inputs.md lists."
+        "Export the model with plain tensors of a type that docs/inputs.md lists.",
+        code="unsupported-type",
     )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
-from onnx_importer._core.dtypes import DTYPES
+from onnx_importer._tensors.dtypes import DTYPES
 
 Array: TypeAlias = NDArray[Any]
 
@@ -18,6 +18,12 @@ _NATIVE_CODES = {dtype.numpy: code for code, dtype in DTYPES.items() if dtype.nu
 def numpy_dtype(code: int) -> np.dtype[Any]:
     native = DTYPES[code].numpy
     return np.dtype(native) if native else helper.tensor_dtype_to_np_dtype(code)
+
+
+def with_lost_dtype(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Return an array from a .npy file, which keeps only the width of a type such as bfloat16."""
+    is_lost = array.dtype.kind == "V" and array.dtype.itemsize == dtype.itemsize
+    return array.view(dtype) if is_lost else array
 
 
 def to_array(tensor: TensorProto) -> Array:

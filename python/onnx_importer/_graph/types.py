@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnx import TensorProto, TypeProto
 
-from onnx_importer._core.dtypes import dtype_name
+from onnx_importer._tensors.dtypes import dtype_name
 
 # A size, an expression in the inputs' dimension names, or unknown.
 Dim: TypeAlias = int | str | None

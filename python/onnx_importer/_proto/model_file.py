@@ -7,11 +7,11 @@ from functools import cached_property
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from onnx_importer._core.errors import printable
-from onnx_importer._core.graphs import names_defined, subgraphs, walk_graphs
-from onnx_importer._core.names import UniqueNames
-from onnx_importer._core.types import UNKNOWN, ValueType, describe, innermost, with_shape
-from onnx_importer._core.weights import DataFile, WeightStore
+from onnx_importer._graph.types import UNKNOWN, ValueType, describe, innermost, with_shape
+from onnx_importer._proto.graphs import names_defined, subgraphs, walk_graphs
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._reporting.errors import printable
+from onnx_importer._tensors.weights import DataFile, WeightStore
 
 Operator = tuple[str, str]  # domain and name
 

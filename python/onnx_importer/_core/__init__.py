@@ -1,1 +1,0 @@
-"""What every stage shares: errors, options, types, tensors and graph helpers."""

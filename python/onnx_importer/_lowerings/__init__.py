@@ -1,0 +1,1 @@
+"""Which operators the back ends lower at all."""

@@ -1,0 +1,1 @@
+"""The model as its file has it, in protobuf."""

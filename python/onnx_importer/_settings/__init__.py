@@ -1,0 +1,1 @@
+"""What the user chooses, and the thresholds that are fixed."""

@@ -1,0 +1,1 @@
+"""Element types, and the bytes of tensors in memory and in files."""
