@@ -100,7 +100,7 @@ class ImportResult:
                 "there are no parameters to index\nSet externalize_params.", code="bad-option"
             )
         with internal_errors():
-            return build_parameter_index(placement.parameters, self._imported.model.weights)
+            return build_parameter_index(placement.parameters, self._imported.model.file.weights)
 
 
 def _fingerprint(module: ir.Module) -> bytes:

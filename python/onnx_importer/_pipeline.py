@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from onnx import ModelProto
 
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
+from onnx_importer._graph.model import Model
 from onnx_importer._infer import Inference
-from onnx_importer._legalize import forecast, legalize
+from onnx_importer._legalize import legalize, warn_of_findings, warn_of_types
 from onnx_importer._load import load
 from onnx_importer._prepare import prepare
-from onnx_importer._proto.model_file import Model
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted
 from onnx_importer._settings.options import ImportOptions, StrPath
 from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._targets import Target, find_target
 from onnx_importer._write import Progress, Request, write_outputs
 
 
@@ -33,21 +34,29 @@ class Imported:
             write_outputs(self.model, self.emitted, self.placement, request, self.report, progress)
 
 
-def run_pipeline(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> Imported:
+def run_pipeline(
+    source: StrPath | ModelProto,
+    options: ImportOptions,
+    report: Report,
+    target: Target | None = None,
+) -> Imported:
+    """Import a model. `target` overrides the one that the options name."""
+    target = target or find_target(options)
     with report.stage("load"):
-        model = load(source, options, report)
+        file = load(source, options, report)
     with report.stage("prepare"):
-        prepare(model, options, report)
+        model = prepare(file, options, report)
     with scratch_directory(options, report) as scratch:
         with report.stage("infer"):
             inference = Inference(model, options, scratch, report)
-            inference.run()
+            inference.update()
         with report.stage("legalize"):
-            obstacles = legalize(model, options, inference, report)
+            findings = legalize(model, target, options, inference, report)
     with report.stage("emit"):
         placement = plan_placement(model, options, report)
-        emitted = emit_skeleton(model, placement, options.verify)
-        forecast(model, obstacles, options, placement.parameters.keys(), report)
+        emitted = emit_skeleton(model, placement)
+        warn_of_findings(findings, model, options, report)
+        warn_of_types(model, target, placement.parameters, report)
     if options.strict:
         _refuse_warnings(report)
     return Imported(model, placement, emitted, report)

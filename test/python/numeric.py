@@ -12,12 +12,12 @@ from onnx.reference import ReferenceEvaluator
 from devtools import backends
 from models import operators, parse
 from onnx_importer import ImportOptions, import_model
-from onnx_importer._graph.types import to_proto
+from onnx_importer._graph.to_proto import model_to_proto
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._proto.graphs import walk_graphs
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._tensors.arrays import from_array, numpy_dtype
-from onnx_importer._validate import iree
+from onnx_importer._toolchains import iree
 from onnx_importer._validate.comparison import compare
 
 onnxruntime.set_default_logger_severity(4)
@@ -97,10 +97,8 @@ def assert_form(case):
 
 def legalized(model, **options):
     """Return a small model as it is just before it becomes MLIR."""
-    imported = run_pipeline(model, ImportOptions(**options), Report()).model
-    for graph in list(walk_graphs(imported.graph)):
-        for value in graph.input:
-            value.type.CopyFrom(to_proto(imported.type_of(value.name)))
+    proto = model_to_proto(run_pipeline(model, ImportOptions(**options), Report()).model)
+    for graph in list(walk_graphs(proto.graph)):
         for node in graph.node:
             node.ClearField("name")  # ONNX Runtime wants them unique
-    return imported.proto
+    return proto

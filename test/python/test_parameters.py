@@ -13,7 +13,7 @@ from models import cli, external, floats, holding, messages, parse, resources, t
 from numeric import assert_matches, assert_outputs
 from onnx_importer import ImportOptions, OnnxImportError, import_model
 from onnx_importer._tensors.weights import Span
-from onnx_importer._validate import iree
+from onnx_importer._toolchains import iree
 
 PARAMETERS = ImportOptions(externalize_params=True)
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")

@@ -22,7 +22,7 @@ from devtools.conformance_records import Outcome
 from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import Case, load_cases
 from onnx_importer import import_model
-from onnx_importer._validate import iree
+from onnx_importer._toolchains import iree
 from onnx_importer._validate.comparison import compare
 
 _TIMEOUT = 120

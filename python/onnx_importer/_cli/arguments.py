@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._settings.options import TARGET_NAMES, ImportOptions
 
 _EXAMPLES = """\
 examples:
@@ -71,6 +71,8 @@ def _files(parser: argparse.ArgumentParser) -> None:
     add("--follow-symlinks", action="store_true", help="follow links that lead elsewhere")
     add("--verify-checksums", action="store_true", help="check the data files' SHA-1")
     add("--temp-dir", metavar="DIR", type=Path, help="for temporary files (default: the system's)")
+    # Before --target, this was a unique abbreviation.
+    add("--t", dest="temp_dir", type=Path, help=argparse.SUPPRESS)
     add("--keep-temps", action="store_true", help="keep them, and print where")
 
 
@@ -91,6 +93,7 @@ def _shapes(parser: argparse.ArgumentParser) -> None:
 
 def _operators(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("operators").add_argument
+    add("--target", choices=TARGET_NAMES, help="one back end (default: IREE and torch-mlir)")
     add("--no-legalize", action="store_true", help="emit one operator per node, as written")
     add("--opset-version", metavar="N", type=int, help="convert to exactly this opset")
     add("--clear-domain", action=_SWITCH, default=False, help="put all nodes in the default domain")
@@ -137,7 +140,7 @@ def _parameters(parser: argparse.ArgumentParser) -> None:
 def _checks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("checks").add_argument
     add("--no-check", action="store_true", help="skip onnx's checker")
-    add("--no-verify", action="store_true", help="skip MLIR's verifier")
+    add("--no-verify", action="store_true", help="accepted, and not needed")
     add("--strict", action="store_true", help="make warnings errors")
     add("--validate", action="store_true", help="compare IREE's numbers with ONNX Runtime's")
     add("--inputs", metavar="FILE.npz", type=Path, help="for --validate (default: seeded ones)")

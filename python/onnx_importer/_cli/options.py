@@ -26,6 +26,7 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         dims=dict(args.dim),
         input_shapes=dict(args.input_shape),
         frozen_inputs={name: _read_array(path) for name, path in args.freeze_input},
+        target=getattr(args, "target", None),  # a caller may have built the namespace by hand
         opset_version=args.opset_version or None,
         clear_domain=args.clear_domain,
         legalize=not args.no_legalize,

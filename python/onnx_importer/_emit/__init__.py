@@ -1,4 +1,4 @@
-"""Emit: build and verify the module with the MLIR bindings."""
+"""Emit: spell the module in MLIR's syntax, and have MLIR parse and verify it."""
 
 from onnx_importer._emit.module import Emitted, emit_skeleton, emit_with_weights
 from onnx_importer._emit.placement import Placement, plan_placement

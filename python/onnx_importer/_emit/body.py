@@ -1,160 +1,179 @@
-"""Emits a graph's constants and nodes into a block."""
+"""Spells a graph's constants and nodes as the operations of a block.
+
+MLIR parses text several times as fast as its Python bindings build operations.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
-from torch_mlir import ir
-
-from onnx_importer._emit.attributes import Attributes
+from onnx_importer._emit.attributes import has_tensor, spell_attribute
 from onnx_importer._emit.parameters import ParameterGlobals
 from onnx_importer._emit.placement import Placement
-from onnx_importer._emit.spelling import NoSpellingError
+from onnx_importer._emit.resources import Resources
+from onnx_importer._emit.spelling import NoSpellingError, TypeAliases, text_literal
 from onnx_importer._graph import types
+from onnx_importer._graph.attributes import Attributes
+from onnx_importer._graph.nodes import Graph, Node, Value, describe_node
 from onnx_importer._lowerings.table import lowering_name
-from onnx_importer._proto.graphs import constant_tensor, describe_node
-from onnx_importer._proto.model_file import Model
 from onnx_importer._reporting.errors import quote
 from onnx_importer._tensors.dtypes import no_spelling
 
+_NONE = "!torch.none"
+_Operand = tuple[str, str]  # a name and a type
+
 
 class BodyEmitter:
-    """Needs a current context and location. Names are unique, so one table serves all scopes."""
-
-    def __init__(
-        self, model: Model, placement: Placement, attributes: Attributes, globals_: ParameterGlobals
-    ) -> None:
-        self._model = model
+    def __init__(self, placement: Placement, resources: Resources, function_name: str) -> None:
+        self.lines: list[str] = []
+        self.aliases = TypeAliases()
+        self.globals = ParameterGlobals(function_name, placement.scope)
         self._placement = placement
-        self._attributes = attributes
-        self._globals = globals_
-        # Passing these two is quicker than letting the bindings look them up for each node.
-        self._context = ir.Context.current
-        self._at_end: ir.InsertionPoint | None = None
-        self._values: dict[str, ir.Value] = {}
-        self._identities: dict[tuple[str, str], dict[str, ir.Attribute]] = {}
+        self._resources = resources
+        self._defined: dict[Value | None, _Operand] = {}  # None: this block's omitted operand
+        self._heads: dict[tuple[str, str, Attributes], tuple[str, str]] = {}
 
-    def type_of(self, name: str) -> ir.Type:
-        if not name:
-            return self._attributes.none_type  # an omitted result
+    def type_of(self, value: Value) -> str:
         try:
-            return self._attributes.type(self._model.types.get(name, types.UNKNOWN))
+            return self.aliases[value.type]
         except NoSpellingError as error:
-            raise no_spelling(f"value {quote(name)}", str(error)) from None
+            raise no_spelling(f"value {quote(value.name)}", str(error)) from None
 
-    def emit(
-        self, graph: GraphProto, region: ir.Region, terminator: str, carried: Sequence[str] = ()
-    ) -> None:
+    def arguments(self, values: Sequence[Value]) -> str:
+        """Define a block's arguments, and return their list."""
+        items = []
+        for index, value in enumerate(values):
+            name, spelled = f"%a{len(self.lines)}_{index}", self.type_of(value)
+            self._defined[value] = name, spelled
+            items.append(f"{name}: {spelled} loc({text_literal(value.name)})")
+        return ", ".join(items)
+
+    def emit(self, graph: Graph, terminator: str, carried: Sequence[Value] = ()) -> None:
         """Emit a graph. A Loop's body yields its `carried` arguments again, after a condition."""
-        inputs = [value.name for value in graph.input[:]]
-        arguments = [name for name in inputs if name not in self._placement.parameter_inputs]
-        block = region.blocks.append(
-            *map(self.type_of, arguments), arg_locs=[ir.Location.name(n) for n in arguments]
-        )
-        self._values.update(zip(arguments, block.arguments, strict=True))
-        outer_none = self._values.pop("", None)
-        outer_end, self._at_end = self._at_end, ir.InsertionPoint(block)
-        with self._at_end:
-            for name in inputs[len(arguments) :]:
-                self._load_parameter(name)
-            for tensor in graph.initializer[:]:
-                self._emit_constant(tensor.name, tensor, tensor.name)
-            for node in graph.node[:]:
-                self._emit_node(node)
-            results = self._carrying([value.name for value in graph.output[:]], 1, carried)
-            ir.Operation.create(terminator, [], results)
-        self._at_end = outer_end
-        self._values.pop("", None)
+        outer_none = self._defined.pop(None, None)
+        for value in graph.inputs:
+            if value not in self._defined:
+                self._load_parameter(value)
+        for value in graph.initializers:
+            self._emit_constant(value, text_literal(value.name))
+        for node in graph.nodes:
+            self._emit_node(node)
+        names, spelled = _lists(self._carrying(graph.outputs, 1, carried))
+        self.lines.append(f'"{terminator}"({names}) : ({spelled}) -> () loc(unknown)')
+        self._defined.pop(None, None)
         if outer_none is not None:
-            self._values[""] = outer_none
+            self._defined[None] = outer_none
 
-    def _carrying(self, names: list[str], start: int, carried: Sequence[str]) -> list[ir.Value]:
+    def _carrying(
+        self, values: Sequence[Value | None], start: int, carried: Sequence[Value]
+    ) -> list[_Operand]:
         """Return the values, with those from `start` on cast to a loop's less static types."""
-        values = [self._values[name] for name in names]
-        for index, argument in zip(range(start, len(names)), carried, strict=False):
-            given, wanted = self._model.type_of(names[index]), self._model.type_of(argument)
-            are_tensors = all(isinstance(t, types.TensorType) for t in (given, wanted))
-            is_compatible = are_tensors and names[index] and not types.contradicts(given, wanted)
-            if is_compatible and values[index].type != self.type_of(argument):
-                values[index] = ir.Operation.create(
-                    "torch.tensor_static_info_cast", [self.type_of(argument)], [values[index]]
-                ).result
-        return values
+        operands = [self._defined[value] for value in values]
+        for index, (value, argument) in enumerate(
+            zip(values[start:], carried, strict=False), start
+        ):
+            if value is None or types.contradicts(value.type, argument.type):
+                continue
+            (name, given), wanted = operands[index], self.type_of(argument)
+            are_tensors = all(isinstance(v.type, types.TensorType) for v in (value, argument))
+            if are_tensors and given != wanted:
+                cast = f"torch.tensor_static_info_cast {name} : {given} to {wanted}"
+                operands[index] = self._add(cast, "unknown"), wanted
+        return operands
 
-    def _load_parameter(self, name: str) -> None:
-        self._values[name] = self._globals.load(name, self._model.types[name], self.type_of(name))
+    def _add(self, operation: str, location: str) -> str:
+        """Add an operation with one result, and return the name of that."""
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {operation} loc({location})")
+        return name
 
-    def _emit_constant(self, name: str, tensor: TensorProto, location: str) -> None:
-        if name in self._placement.parameters:
-            self._load_parameter(name)
-            return
-        value = self._attributes.resources.attribute(name, tensor)
-        self._values[name] = ir.Operation.create(
-            "torch.operator",
-            [self._attributes.type(types.of_tensor(tensor))],
-            attributes={**self._identity("", "Constant"), "torch.onnx.value": value},
-            loc=ir.Location.name(location),
-        ).result
-
-    def _emit_node(self, node: NodeProto) -> None:
-        inputs, outputs, op_type = node.input[:], node.output[:], node.op_type
-        first_output = outputs[0] if outputs else ""
-        location = node.name or first_output
-        if op_type == "Constant" and first_output and (t := constant_tensor(node)) is not None:
-            self._emit_constant(first_output, t, location)
-            return
-        values = self._values
-        if "" in inputs and "" not in values:
-            none_type = self._attributes.none_type
-            values[""] = ir.Operation.create("torch.constant.none", [none_type]).result
-        attributes = self._identity(node.domain, op_type)
-        graphs: list[GraphProto] = []
-        if node.attribute:
-            attributes = dict(attributes)
-            self._convert_attributes(node, location, attributes, graphs)
-        is_loop = op_type == "Loop" and not node.domain and graphs
-        carried = [value.name for value in graphs[0].input[2:]] if is_loop else ()
-        operation = ir.Operation.create(
-            "torch.operator",
-            [self.type_of(name) for name in outputs],
-            self._carrying(inputs, 2, carried) if carried else [values[name] for name in inputs],
-            attributes,
-            None,
-            len(graphs),
-            ir.Location.name(location, None, self._context),
-            self._at_end,
+    def _load_parameter(self, value: Value) -> None:
+        spelled, location = self.type_of(value), text_literal(value.name)
+        symbol, builtin = self.globals.declare(value.name, value.type)
+        loaded = self._add(
+            f'"util.global.load"() {{global = @{symbol}}} : () -> {builtin}', location
         )
-        if len(outputs) == 1 and first_output:
-            values[first_output] = operation.result
+        cast = f'"torch_c.from_builtin_tensor"({loaded}) : ({builtin}) -> {spelled}'
+        self._defined[value] = self._add(cast, location), spelled
+
+    def _emit_constant(self, value: Value, location: str) -> None:
+        assert value.tensor is not None
+        if value.is_weight and value.name in self._placement.parameters:
+            self._load_parameter(value)
+            return
+        spelled, data = self.type_of(value), self._resources.spell(value.name, value.tensor)
+        attributes = f"torch.onnx.value = {data}{self._resources.mark}"
+        operation = f'torch.operator "onnx.Constant"() {{{attributes}}} : () -> {spelled}'
+        self._defined[value] = self._add(operation, location), spelled
+
+    def _emit_node(self, node: Node) -> None:
+        defined, lines, outputs = self._defined, self.lines, node.outputs
+        location = _location(node)
+        if len(outputs) == 1 and outputs[0] is not None and outputs[0].tensor is not None:
+            self._emit_constant(outputs[0], location)
+            return
+        if None in node.inputs and None not in defined:
+            defined[None] = self._add("torch.constant.none", "unknown"), _NONE
+        graphs: list[Graph] = []
+        carried: list[Value] = []
+        if node.subgraphs:
+            # Regions are in the order of their attributes' names: "else" before "then".
+            graphs = [node.subgraphs[name] for name in sorted(node.subgraphs)]
+            carried = graphs[0].inputs[2:] if node.is_op("Loop") else []
+            names, operand_types = _lists(self._carrying(node.inputs, 2, carried))
         else:
-            values.update((n, v) for n, v in zip(outputs, operation.results, strict=True) if n)
+            names, operand_types = _lists([defined[value] for value in node.inputs])
+        results = []
+        for index, value in enumerate(outputs):
+            result = f"%v{len(lines)}_{index}", _NONE if value is None else self.type_of(value)
+            results.append(result)
+            if value is not None:
+                defined[value] = result
+        result_names, result_types = _lists(results)
+        operator, attributes = self._head(node)
+        operation = (
+            f"{result_names}{' = ' if results else ''}torch.operator {operator}({names}) "
+            f"{{{attributes}}} : ({operand_types}) -> ({result_types})"
+        )
+        if not graphs:
+            lines.append(f"{operation} loc({location})")
+            return
         for index, graph in enumerate(graphs):
-            self.emit(graph, operation.regions[index], "torch.operator_terminator", carried)
+            lines.append(f"{'},' if index else operation} {{")
+            lines.append(f"^bb0({self.arguments(graph.inputs)}):")
+            self.emit(graph, "torch.operator_terminator", carried)
+        lines.append(f"}} loc({location})")
 
-    def _convert_attributes(
-        self, node: NodeProto, owner: str, into: dict[str, ir.Attribute], graphs: list[GraphProto]
-    ) -> None:
-        # Regions are in the order of their attributes' names: "else" before "then".
-        for attribute in sorted(node.attribute[:], key=lambda item: item.name):
-            kind = attribute.type
-            if kind == AttributeProto.GRAPH:
-                graphs.append(attribute.g)
-            elif kind == AttributeProto.GRAPHS:
-                graphs += attribute.graphs
-            else:
-                try:
-                    converted = self._attributes.convert(attribute, owner)
-                except NoSpellingError as error:
-                    raise no_spelling(describe_node(node), str(error)) from None
-                into[f"torch.onnx.{attribute.name}"] = converted
+    def _head(self, node: Node) -> tuple[str, str]:
+        """Return the operator's name and its attributes."""
+        key = (node.domain, node.op_type, node.attributes)
+        if (found := self._heads.get(key)) is not None:
+            return found
+        protos = [proto for _, proto in sorted(node.attributes.protos.items())]
+        try:
+            entries = [
+                spell_attribute(a, partial(self._resources.spell, node.name)) for a in protos
+            ]
+        except NoSpellingError as error:
+            raise no_spelling(describe_node(node), str(error)) from None
+        if node.domain:
+            entries.append(f"torch.onnx_meta.domain = {text_literal(node.domain)}")
+        name, text = text_literal(f"onnx.{lowering_name(*node.operator)}"), ", ".join(entries)
+        if any(map(has_tensor, protos)):  # each takes its key from its own node
+            return name, text + self._resources.mark
+        return self._heads.setdefault(key, (name, text))
 
-    def _identity(self, domain: str, op_type: str) -> dict[str, ir.Attribute]:
-        """Return the attributes that say which operator this is."""
-        found = self._identities.get((domain, op_type))
-        if found is None:
-            found = {"name": ir.StringAttr.get(f"onnx.{lowering_name(domain, op_type)}")}
-            if domain:
-                found["torch.onnx_meta.domain"] = ir.StringAttr.get(domain)
-            self._identities[domain, op_type] = found
-        return found
+
+def _lists(operands: list[_Operand]) -> tuple[str, str]:
+    if len(operands) == 1:
+        return operands[0]
+    return ", ".join([name for name, _ in operands]), ", ".join([kind for _, kind in operands])
+
+
+def _location(node: Node) -> str:
+    """Return the node's name, around the ids of the limits whose fixes made it."""
+    if not node.history:
+        return text_literal(node.name)
+    ids = dict.fromkeys(node.history)
+    return text_literal(node.name) + "".join(f'("{limit}"' for limit in ids) + ")" * len(ids)

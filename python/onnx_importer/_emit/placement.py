@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from onnx import TensorProto
 
 from onnx_importer._graph import types
+from onnx_importer._graph.model import Model
+from onnx_importer._graph.nodes import Value
 from onnx_importer._graph.operands import value_operands
-from onnx_importer._proto.constants import literal_tensors
-from onnx_importer._proto.model_file import Model
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, printable, quote
 from onnx_importer._settings.options import ImportOptions
@@ -43,14 +43,15 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
         return Placement(elides=True)
     if not options.externalize_params:
         return Placement()
-    literals = literal_tensors(model)
-    read_by_lowerings = _read_by_lowerings(model, literals)
+    read_by_lowerings = {value.name for value in _read_by_lowerings(model) if value.is_weight}
     parameters = {
-        name: tensor
-        for name, tensor in literals.items()
-        if element_count(tensor) >= max(options.num_elements_threshold, 1)
-        and tensor.data_type != TensorProto.STRING
-        and name not in read_by_lowerings
+        value.name: value.tensor
+        for value in model.graph.values()
+        if value.is_weight
+        and value.tensor is not None
+        and element_count(value.tensor) >= max(options.num_elements_threshold, 1)
+        and value.tensor.data_type != TensorProto.STRING
+        and value.name not in read_by_lowerings
     }
     wide = [name for name, tensor in parameters.items() if tensor.data_type in _WIDE_FLOATS]
     if wide:
@@ -65,36 +66,43 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
     return Placement(True, options.params_scope, parameters, inputs)
 
 
-def _read_by_lowerings(model: Model, literals: dict[str, TensorProto]) -> set[str]:
-    """Return the constants that a lowering needs the value of, directly or nearly so."""
-    nodes = [node for group in model.census.nodes.values() for node in group]
-    found = {name for node in nodes for name in value_operands(node)}
-    sources = {node.output[0]: node.input for node in nodes if node.op_type in _PASS_THROUGH}
+def _read_by_lowerings(model: Model) -> set[Value]:
+    """Return the values that a lowering needs the contents of, directly or nearly so."""
+    nodes = list(model.graph.walk())
+    found = {value for node in nodes for value in value_operands(node)}
     pending = list(found)
     while pending:
-        for name in sources.pop(pending.pop(), ()):
-            if name not in literals or not is_stub(literals[name]):
-                found.add(name)
-                pending.append(name)
+        producer = pending.pop().producer
+        for value in producer.inputs if producer and producer.op_type in _PASS_THROUGH else ():
+            is_large = value is not None and value.tensor is not None and is_stub(value.tensor)
+            if value is not None and value not in found and not is_large:
+                found.add(value)
+                pending.append(value)
     for node in nodes:
         # Scales, zero points, bounds and exponents become scalars of the lowered operator.
         if node.op_type.startswith(("Q", "Dequantize", "Clip", "Pow")) or "Integer" in node.op_type:
-            found.update(n for n in node.input if n in literals and element_count(literals[n]) == 1)
+            found.update(
+                value
+                for value in node.inputs
+                if value is not None
+                and value.tensor is not None
+                and element_count(value.tensor) == 1
+            )
     return found
 
 
 def _parameter_inputs(model: Model, first: int | None, report: Report) -> frozenset[str]:
     if first is None:
         return frozenset()
-    names = [value.name for value in model.graph.input]
+    names = [value.name for value in model.graph.inputs]
     if not 0 <= first < len(names):
         raise OnnxImportError(
             f"--externalize-inputs-threshold is {first}, but the model has "
             f"{counted(len(names), 'input')}\nGive the index of an input, counting from 0.",
             code="bad-option",
         )
-    for name in names[first:]:
-        known = model.type_of(name)
+    for value in model.graph.inputs[first:]:
+        name, known = value.name, value.type
         if types.static_shape(known) is None:
             raise OnnxImportError(
                 f"input {quote(name)} is {printable(types.describe(model.signature[name]))}, "

@@ -1,4 +1,4 @@
-"""Makes the attribute for each tensor: a resource that is only named, or one with its data."""
+"""The attribute for each tensor: a resource that is only named, or one with its data."""
 
 from __future__ import annotations
 
@@ -15,39 +15,66 @@ from onnx_importer._tensors.weights import WeightStore, is_stub
 
 _LONGEST_KEY = 200
 _ALIGNMENT = 8
+_PENDING = "onnx_importer.pending"
+_NOT_PLAIN = re.compile(r"[^A-Za-z0-9_.]")
 
 
-class NamedResources:
+class Resources:
     """Resources without data, which the write stage streams in under their keys."""
+
+    mark = ""  # follows the attributes of each operation that has a tensor
 
     def __init__(self, elides: bool) -> None:
         self.tensors: dict[str, TensorProto] = {}
         self._elides = elides
         self._keys = UniqueNames()
 
-    def attribute(self, name: str, tensor: TensorProto) -> ir.Attribute:
+    def spell(self, name: str, tensor: TensorProto) -> str:
         if tensor.data_type == TensorProto.STRING:
-            return ir.Attribute.parse(spelling.string_tensor(tensor))
-        tensor_type = spelling.builtin_type(tensor.data_type, tensor.dims[:])
+            return spelling.string_tensor(tensor)
         if self._elides and is_stub(tensor):
-            return _named(self._keys.fresh(f"__elided__{identifier(name)}"), tensor_type)
+            return _named(self._keys.fresh(f"__elided__{identifier(name)}"), tensor)
         key = self._keys.fresh(identifier(name))
         self.tensors[key] = tensor
-        return self._resource(key, tensor, tensor_type)
+        return self._resource(key, tensor)
 
-    def _resource(self, key: str, tensor: TensorProto, tensor_type: str) -> ir.Attribute:
-        return _named(key, tensor_type)
+    def _resource(self, key: str, tensor: TensorProto) -> str:
+        return _named(key, tensor)
 
 
-class MappedResources(NamedResources):
-    """Resources whose data is a read-only mapping of its file."""
+class MappedResources(Resources):
+    """Resources whose data is a read-only mapping of its file.
+
+    Text cannot refer to memory. So it has the key as a symbol, which `attach` then replaces.
+    """
+
+    mark = f", {_PENDING}"
 
     def __init__(self, elides: bool, weights: WeightStore) -> None:
         super().__init__(elides)
         self._weights = weights
         self._files = MappedFiles()
 
-    def _resource(self, key: str, tensor: TensorProto, tensor_type: str) -> ir.Attribute:
+    def _resource(self, key: str, tensor: TensorProto) -> str:
+        return f'@"{key}"'
+
+    def attach(self, module: ir.Module) -> None:
+        def visit(operation: ir.Operation) -> ir.WalkResult:
+            attributes = operation.attributes
+            if _PENDING in attributes:
+                del attributes[_PENDING]
+                for entry in [attributes[index] for index in range(len(attributes))]:
+                    attributes[entry.name] = self._with_data(entry.attr)
+            return ir.WalkResult.ADVANCE
+
+        module.operation.walk(visit)
+
+    def _with_data(self, attribute: ir.Attribute) -> ir.Attribute:
+        if isinstance(attribute, ir.ArrayAttr):
+            return ir.ArrayAttr.get([self._with_data(item) for item in attribute])
+        if not isinstance(attribute, ir.FlatSymbolRefAttr):
+            return attribute
+        tensor = self.tensors[attribute.value]
         data = self._weights.data(tensor)
         buffer: bytes | memoryview
         if isinstance(data, bytes):
@@ -57,16 +84,17 @@ class MappedResources(NamedResources):
                 data = self._weights.spool(layout.unpacked_chunks(tensor, data))
             buffer = self._files.view(data)
             alignment = min(data.offset & -data.offset or _ALIGNMENT, _ALIGNMENT)
+        tensor_type = ir.Type.parse(spelling.builtin_type(tensor.data_type, tensor.dims[:]))
         return ir.DenseResourceElementsAttr.get_from_buffer(
-            buffer, key, ir.Type.parse(tensor_type), alignment=alignment
+            buffer, attribute.value, tensor_type, alignment=alignment
         )
 
 
 def identifier(name: str) -> str:
     """Return the name as a bare MLIR identifier, spelled as torch-mlir's importer spells it."""
-    plain = re.sub(r"[^A-Za-z0-9_.]", "_", name[-_LONGEST_KEY:])
+    plain = _NOT_PLAIN.sub("_", name[-_LONGEST_KEY:])
     return plain if plain == name and name.isidentifier() else f"_{plain}"
 
 
-def _named(key: str, tensor_type: str) -> ir.Attribute:
-    return ir.Attribute.parse(f"dense_resource<{key}> : {tensor_type}")
+def _named(key: str, tensor: TensorProto) -> str:
+    return f"dense_resource<{key}> : {spelling.builtin_type(tensor.data_type, tensor.dims[:])}"

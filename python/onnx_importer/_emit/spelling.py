@@ -14,6 +14,21 @@ class NoSpellingError(Exception):
     """The torch dialect has no such type. The message is the type's name."""
 
 
+class TypeAliases(dict[ValueType, str]):
+    """A short name for each type, so that MLIR parses each just once."""
+
+    def __init__(self) -> None:
+        self._by_spelling: dict[str, str] = {}
+
+    def __missing__(self, value_type: ValueType) -> str:
+        fresh = f"!t{len(self._by_spelling)}"
+        alias = self[value_type] = self._by_spelling.setdefault(torch_type(value_type), fresh)
+        return alias
+
+    def definitions(self) -> list[str]:
+        return [f"{alias} = {spelled}" for spelled, alias in self._by_spelling.items()]
+
+
 def torch_type(value_type: ValueType) -> str:
     return f"!torch.{_without_dialect(value_type)}"
 
@@ -44,13 +59,19 @@ def _element(code: int) -> str:
     return spelling
 
 
+def text_literal(text: str) -> str:
+    if text.isascii() and text.isprintable() and '"' not in text and "\\" not in text:
+        return f'"{text}"'
+    return string_literal(text.encode(errors="surrogateescape"))
+
+
 def string_literal(text: bytes) -> str:
     plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in text)
     return f'"{"".join(plain)}"'
 
 
 def string_tensor(tensor: TensorProto) -> str:
-    """Return a tensor of strings as an attribute. The bindings have no constructor for one."""
+    """Return a tensor of strings as an attribute."""
     items = [string_literal(text) for text in tensor.string_data]
     for size in reversed(tensor.dims if items else []):
         items = [f"[{', '.join(items[i : i + size])}]" for i in range(0, len(items), size)]

@@ -1,1 +1,1 @@
-"""x"""
+"""The graph that inference, legalization and emission work on."""

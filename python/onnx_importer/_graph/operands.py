@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import NodeProto
+from onnx_importer._graph.nodes import Node, Value
 
 REDUCTIONS = (
     "ReduceL1",
@@ -59,14 +59,13 @@ VALUE_OPERANDS: dict[str, tuple[int, ...]] = {
 }
 
 
-def is_random(node: NodeProto) -> bool:
-    is_training = node.op_type == "Dropout" and len(node.input) > 2
+def is_random(node: Node) -> bool:
+    is_training = node.op_type == "Dropout" and len(node.inputs) > 2
     return is_training or node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))
 
 
-def value_operands(node: NodeProto) -> list[str]:
+def value_operands(node: Node) -> list[Value]:
     positions = VALUE_OPERANDS.get(node.op_type)
     if positions is None or node.domain:
         return []
-    inputs = node.input[:]
-    return [inputs[i] for i in positions if i < len(inputs) and inputs[i]]
+    return [value for i in positions if (value := node.input(i)) is not None]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from onnx import TensorProto, TypeProto
 
+from onnx_importer._graph.sizes import Expression
 from onnx_importer._tensors.dtypes import dtype_name
 
-# A size, an expression in the inputs' dimension names, or unknown.
-Dim: TypeAlias = int | str | None
+# Inference gives each size of a tensor that it cannot derive a symbol. None is left in declared
+# types, and in sequences, whose elements may differ.
+Dim: TypeAlias = int | Expression | None
 Shape: TypeAlias = tuple[Dim, ...]
 
 
@@ -37,15 +39,14 @@ ValueType: TypeAlias = TensorType | Wrapper | Unspellable
 UNKNOWN = TensorType(0, None)
 
 
-def from_proto(proto: TypeProto, symbols: Container[str] | None = None) -> ValueType:
-    """Convert a type. Dimension names that are not among the symbols become unknown."""
+def from_proto(proto: TypeProto, size_named: Callable[[str], Dim] = lambda _: None) -> ValueType:
     kind = proto.WhichOneof("value")
     if kind is None:
         return UNKNOWN
     if kind == "sequence_type":
-        return Wrapper("sequence", from_proto(proto.sequence_type.elem_type, symbols))
+        return Wrapper("sequence", from_proto(proto.sequence_type.elem_type, size_named))
     if kind == "optional_type":
-        return Wrapper("optional", from_proto(proto.optional_type.elem_type, symbols))
+        return Wrapper("optional", from_proto(proto.optional_type.elem_type, size_named))
     if kind != "tensor_type":
         return Unspellable(kind.removesuffix("_type").replace("_", " "))
     tensor = proto.tensor_type
@@ -56,16 +57,17 @@ def from_proto(proto: TypeProto, symbols: Container[str] | None = None) -> Value
         if dim.HasField("dim_value"):
             dims.append(dim.dim_value if dim.dim_value >= 0 else None)
         else:
-            name = dim.dim_param
-            dims.append(name if name and (symbols is None or name in symbols) else None)
+            dims.append(size_named(dim.dim_param) if dim.dim_param else None)
     return TensorType(tensor.elem_type, tuple(dims))
 
 
-def to_proto(value_type: ValueType) -> TypeProto:
+def to_proto(
+    value_type: ValueType, name_of: Callable[[Expression], str] = lambda _: ""
+) -> TypeProto:
     proto = TypeProto()
     if isinstance(value_type, Wrapper):
         holder = proto.sequence_type if value_type.kind == "sequence" else proto.optional_type
-        holder.elem_type.CopyFrom(to_proto(value_type.element))
+        holder.elem_type.CopyFrom(to_proto(value_type.element, name_of))
     elif isinstance(value_type, TensorType) and value_type.dtype:
         proto.tensor_type.elem_type = value_type.dtype
         if value_type.shape is not None:
@@ -74,8 +76,8 @@ def to_proto(value_type: ValueType) -> TypeProto:
                 dim = proto.tensor_type.shape.dim.add()
                 if isinstance(size, int):
                     dim.dim_value = size
-                elif size is not None:
-                    dim.dim_param = size
+                elif size is not None and (name := name_of(size)):
+                    dim.dim_param = name
     return proto
 
 
@@ -97,12 +99,28 @@ def with_shape(value_type: ValueType, shape: Shape | None) -> ValueType:
     return TensorType(value_type.dtype, shape) if isinstance(value_type, TensorType) else value_type
 
 
+def with_dims(value_type: ValueType, convert: Callable[[Dim], Dim]) -> ValueType:
+    shape = innermost(value_type).shape
+    return with_shape(value_type, tuple(map(convert, shape))) if shape else value_type
+
+
+def without_symbols(value_type: ValueType) -> ValueType:
+    return with_dims(value_type, lambda dim: dim if isinstance(dim, int) else None)
+
+
+def label_of(dim: Dim) -> int | str | None:
+    """Return a size as users know it: a number, the file's name for it, or nothing."""
+    return dim.label if isinstance(dim, Expression) else dim
+
+
 def static_shape(value_type: ValueType) -> tuple[int, ...] | None:
     """Return the shape of a tensor whose sizes are all known."""
     if not isinstance(value_type, TensorType) or value_type.shape is None:
         return None
-    sizes = tuple(dim for dim in value_type.shape if isinstance(dim, int))
-    return sizes if len(sizes) == len(value_type.shape) else None
+    for dim in value_type.shape:
+        if not isinstance(dim, int):
+            return None
+    return value_type.shape  # type: ignore[return-value]
 
 
 def is_ranked(value_type: ValueType) -> bool:
@@ -181,4 +199,5 @@ def describe(value_type: ValueType) -> str:
     name = dtype_name(value_type.dtype) if value_type.dtype else "unknown"
     if value_type.shape is None:
         return f"{name}[*]"
-    return f"{name}[{','.join('?' if dim is None else str(dim) for dim in value_type.shape)}]"
+    labels = map(label_of, value_type.shape)
+    return f"{name}[{','.join('?' if label is None else str(label) for label in labels)}]"

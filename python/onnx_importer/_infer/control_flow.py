@@ -4,33 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import TensorProto
 
-from onnx_importer._graph import types
+from onnx_importer._graph import sizes, types
+from onnx_importer._graph.model import Model
+from onnx_importer._graph.nodes import Graph, Node, Value
 from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType, Wrapper
-from onnx_importer._infer.values import Values
-from onnx_importer._proto.graphs import attribute_value, subgraphs
-from onnx_importer._proto.model_file import Model
+from onnx_importer._infer.contents import Contents
 
-VisitGraph = Callable[[GraphProto, Sequence[ValueType]], list[ValueType]]
+VisitGraph = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
 
 
 class ControlFlow:
-    def __init__(self, model: Model, values: Values, visit_graph: VisitGraph) -> None:
+    def __init__(self, model: Model, contents: Contents, visit_graph: VisitGraph) -> None:
         self._model = model
-        self._values = values
+        self._contents = contents
         self._visit_graph = visit_graph
+        self._depth = 0
         # Starting from the last answer keeps nested loops from taking exponential time.
-        self._widened: dict[str, ValueType] = {}
+        self._widened: dict[Value, ValueType] = {}
 
-    def infer(self, node: NodeProto) -> list[ValueType]:
-        graphs = subgraphs(node)
-        operands = [self._model.type_of(name) for name in node.input[:]]
+    def infer(self, node: Node) -> list[ValueType]:
+        if not self._depth:
+            self._widened.clear()  # a rewrite may have made the last answer too wide
+        self._depth += 1
+        try:
+            return self._infer(node, list(node.subgraphs.values()))
+        finally:
+            self._depth -= 1
+
+    def _infer(self, node: Node, graphs: list[Graph]) -> list[ValueType]:
+        operands = [UNKNOWN if value is None else value.type for value in node.inputs]
         match node.domain, node.op_type, len(graphs):
             case "", "If", 2:
                 first, second = (self._visit_graph(graph, ()) for graph in graphs)
                 return list(map(types.join, first, second))
-            case "", "Loop", 1 if len(graphs[0].input) >= 2 and graphs[0].output:
+            case "", "Loop", 1 if len(graphs[0].inputs) >= 2 and graphs[0].outputs:
                 return self._loop(node, graphs[0], operands[2:])
             case "", "Scan", 1 if self._model.opset >= 9:
                 return self._scan(node, graphs[0], operands)
@@ -38,39 +47,35 @@ class ControlFlow:
                 items = [t.element if isinstance(t, Wrapper) else t for t in operands]
                 return [Wrapper("sequence", t) for t in self._visit_graph(graphs[0], items)]
         for graph in graphs:
-            self._visit_graph(graph, [self._declared(value.name) for value in graph.input])
+            self._visit_graph(graph, ())
         return []
 
-    def _declared(self, name: str) -> ValueType:
-        return self._model.declared.get(name, UNKNOWN)
-
-    def _loop(self, node: NodeProto, body: GraphProto, initial: list[ValueType]) -> list[ValueType]:
+    def _loop(self, node: Node, body: Graph, initial: list[ValueType]) -> list[ValueType]:
         # ONNX Runtime passes these two as vectors to a body that declares them so.
         counters = [
-            TensorType(dtype, (1,) if types.innermost(self._declared(value.name)).shape else ())
-            for dtype, value in zip((TensorProto.INT64, TensorProto.BOOL), body.input, strict=False)
+            TensorType(dtype, (1,) if types.innermost(value.declared or UNKNOWN).shape else ())
+            for dtype, value in zip(
+                (TensorProto.INT64, TensorProto.BOOL), body.inputs, strict=False
+            )
         ]
-        names = [value.name for value in body.input[2:]]
         carried, rest = self._fixed_point(
-            names, initial, lambda state: self._visit_graph(body, [*counters, *state])[1:]
+            body.inputs[2:], initial, lambda state: self._visit_graph(body, [*counters, *state])[1:]
         )
-        trips = self._trip_count(node, body)
+        trips = self._trip_count(node)
         return [*carried, *(_with_axis(item, 0, trips) for item in rest)]
 
-    def _trip_count(self, node: NodeProto, body: GraphProto) -> Dim:
-        if not (node.input and node.input[0]) or not is_counted(node, body, self._values):
+    def _trip_count(self, loop: Node) -> Dim:
+        limit = loop.input(0)
+        if limit is None or not is_counted(loop, self._contents):
             return None
-        count = self._values.partial(node.input[0])
-        trips = count.item() if count is not None and count.size == 1 else None
-        if isinstance(trips, int):
-            return max(trips, 0)
-        return trips if trips in self._model.symbols else None
+        count = self._contents.vector(limit)
+        if count is None or len(count) != 1 or count[0] is None:
+            return None
+        return sizes.maximum(count[0], 0)
 
-    def _scan(
-        self, node: NodeProto, body: GraphProto, operands: list[ValueType]
-    ) -> list[ValueType]:
-        states = max(len(operands) - attribute_value(node, "num_scan_inputs", 0), 0)
-        input_axes = attribute_value(node, "scan_input_axes", [])
+    def _scan(self, node: Node, body: Graph, operands: list[ValueType]) -> list[ValueType]:
+        states = max(len(operands) - node.attr("num_scan_inputs", 0), 0)
+        input_axes = node.attr("scan_input_axes", [])
         length: Dim = None
         slices: list[ValueType] = []
         for index, operand in enumerate(map(types.innermost, operands[states:])):
@@ -82,44 +87,43 @@ class ControlFlow:
             size = dims.pop(axis)
             length = length if isinstance(length, int) or size is None else size
             slices.append(TensorType(operand.dtype, tuple(dims)))
-        names = [value.name for value in body.input[:states]]
         carried, rest = self._fixed_point(
-            names, operands[:states], lambda state: self._visit_graph(body, [*state, *slices])
+            body.inputs[:states],
+            operands[:states],
+            lambda state: self._visit_graph(body, [*state, *slices]),
         )
-        axes = [*attribute_value(node, "scan_output_axes", []), *[0] * len(rest)]
+        axes = [*node.attr("scan_output_axes", []), *[0] * len(rest)]
         return [*carried, *(_with_axis(t, a, length) for t, a in zip(rest, axes, strict=False))]
 
     def _fixed_point(
         self,
-        names: list[str],
+        arguments: list[Value],
         initial: list[ValueType],
         iterate: Callable[[list[ValueType]], list[ValueType]],
     ) -> tuple[list[ValueType], list[ValueType]]:
         """Widen the carried types until they hold in every iteration. Return the rest too."""
-        pairs = zip(names, initial, strict=False)
-        state = [types.join(first, self._widened.get(name, first)) for name, first in pairs]
+        pairs = zip(arguments, initial, strict=False)
+        state = [types.join(first, self._widened.get(value, first)) for value, first in pairs]
         while True:
             results = iterate(state)
             widened = [*map(types.join, state, results), *state[len(results) :]]
             if widened == state:
-                self._widened.update(zip(names, state, strict=False))
+                self._widened.update(zip(arguments, state, strict=False))
                 return state, results[len(state) :]
             state = widened
 
 
-def is_counted(loop: NodeProto, body: GraphProto, values: Values) -> bool:
-    """Tell whether a Loop's condition is absent or always true. Its body must be visited."""
-    if len(loop.input) < 2 or not loop.input[1]:
-        initial_holds = True
-    else:
-        initial = values.exact(loop.input[1])
-        initial_holds = initial is not None and bool(initial.all())
-    name = body.output[0].name
-    while (node := values.producers.get(name)) is not None and node.op_type in ("Identity", "Cast"):
-        name = node.input[0]
-    computed = values.exact(name)
-    stays = name == body.input[1].name or (computed is not None and bool(computed.all()))
-    return initial_holds and stays
+def is_counted(loop: Node, contents: Contents) -> bool:
+    """Tell whether a Loop's condition is absent or always true. Its body must be typed."""
+    (body,), initial = loop.subgraphs.values(), loop.input(1)
+    if initial is not None and contents.vector(initial) != (1,):
+        return False
+    result = body.outputs[0]
+    while result.producer is not None and result.producer.is_op("Identity", "Cast"):
+        if (operand := result.producer.input(0)) is None:
+            return False
+        result = operand
+    return result is body.inputs[1] or contents.vector(body.outputs[0]) == (1,)
 
 
 def _with_axis(item: ValueType, axis: int, size: Dim) -> ValueType:

@@ -1,67 +1,88 @@
-"""How far to believe the types that the file declares."""
+"""How far to believe the types that the file declares.
+
+Exporters declare the sizes of their example input, and editors leave stale ones behind. So a
+declared type only fills what inference cannot know.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnx_importer._graph import types
-from onnx_importer._graph.types import ValueType
-from onnx_importer._proto.model_file import Model
+from onnx_importer._graph.nodes import Graph, Node, Value
+from onnx_importer._graph.sizes import Expression
+from onnx_importer._graph.types import Dim, ValueType
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import counted, quote
-
-
-def is_complete(value_type: ValueType) -> bool:
-    return types.is_ranked(value_type) and None not in (types.innermost(value_type).shape or ())
-
-
-def without_sizes(value_type: ValueType) -> ValueType:
-    shape = types.innermost(value_type).shape
-    return types.with_shape(value_type, (None,) * len(shape)) if shape else value_type
-
-
-def apply_hint(inferred: ValueType, hint: ValueType) -> ValueType:
-    """Fill the gaps from a declared type. A size that depends on the inputs stays dynamic."""
-    return inferred if is_stale(inferred, hint) else types.refine(inferred, hint)
+from onnx_importer._reporting.errors import counted, printable, quote
 
 
 def is_stale(inferred: ValueType, declared: ValueType) -> bool:
-    pairs = zip(
-        types.innermost(inferred).shape or (), types.innermost(declared).shape or (), strict=False
-    )
     return types.contradicts(inferred, declared) or any(
-        isinstance(actual, str) and isinstance(claimed, int) for actual, claimed in pairs
+        isinstance(claimed, int)
+        and isinstance(actual, Expression)
+        and actual.varies
+        and actual.high == float("inf")
+        for actual, claimed in _pairs(inferred, declared)
     )
 
 
-def adds_to(model: Model, names: Iterable[str]) -> bool:
-    """Tell whether the declared types would fill a gap in any of these values."""
-    return any(
-        apply_hint(model.type_of(name), model.declared[name]) != model.type_of(name)
-        for name in names
-        if name in model.declared
+def fill_gaps(inferred: ValueType, declared: ValueType) -> ValueType:
+    """A size that follows from the model's inputs stays dynamic."""
+    believed = tuple(
+        None if isinstance(actual, Expression) and actual.follows_inputs else claimed
+        for actual, claimed in _pairs(inferred, declared)
     )
+    return types.refine(inferred, types.with_shape(declared, believed) if believed else declared)
 
 
-def drop_if_stale(model: Model, report: Report) -> None:
-    """Warn of declared types that inference contradicts, and then trust no declared size."""
-    verdicts: dict[tuple[ValueType, ValueType], bool] = {}
-    stale = []
-    for name, claimed in model.declared.items():
-        pair = (model.type_of(name), claimed)
-        if pair not in verdicts:
-            verdicts[pair] = is_stale(*pair)
-        if verdicts[pair]:
-            stale.append(name)
-    if not stale:
+def _pairs(first: ValueType, second: ValueType) -> Iterator[tuple[Dim, Dim]]:
+    shapes = (types.innermost(item).shape or () for item in (first, second))
+    return zip(*shapes, strict=False)
+
+
+def warn(values: Sequence[Value], report: Report) -> None:
+    if not values:
         return
-    name = stale[0]
-    others = f", and likewise for {counted(len(stale) - 1, 'other value')}" if stale[1:] else ""
+    first, *rest = values
+    assert first.declared is not None
+    declared, inferred = (printable(types.describe(t)) for t in (first.declared, first.type))
+    others = f", and likewise for {counted(len(rest), 'other value')}" if rest else ""
     report.warning(
-        f"value {quote(name)} is declared as {types.describe(model.declared[name])}, "
-        f"which contradicts inference; using {model.describe_type(name)}{others}",
+        f"value {quote(first.name)} is declared as {declared}, which contradicts inference; "
+        f"using {inferred}{others}",
         code="declared-type",
+        nodes=[value.producer.name for value in values if value.producer is not None],
     )
-    for name in stale:
-        del model.declared[name]
-    model.declared = {name: without_sizes(claimed) for name, claimed in model.declared.items()}
+
+
+def distrust(contradicted: Sequence[Value], misfits: Iterable[Node]) -> None:
+    """Drop the contradicted types, and the declared sizes of all that is connected to either."""
+    for value in contradicted:
+        value.declared = None
+    operands = [value for node in misfits for value in node.inputs if value is not None]
+    for value in _connected([*contradicted, *operands]):
+        if value.declared is None:
+            continue
+        without_sizes = types.with_dims(value.declared, lambda _: None)
+        if without_sizes != value.declared and value.producer is not None:
+            value.producer.mark_stale()
+        value.declared = without_sizes
+
+
+def _connected(start: Iterable[Value]) -> set[Value]:
+    """A shared constant does not count as a connection."""
+    found: set[Value] = set()
+    visited: set[Node] = set()
+    pending: list[Value | None] = list(start)
+    while pending:
+        value = pending.pop()
+        if value is None or value in found or value.tensor is not None:
+            continue
+        found.add(value)
+        for user in (value.producer, *value.uses):
+            node = user.owner if isinstance(user, Graph) else user
+            if node is not None and node not in visited:
+                visited.add(node)
+                pending += [*node.inputs, *node.outputs]
+                pending += [v for g in node.subgraphs.values() for v in (*g.inputs, *g.outputs)]
+    return found

@@ -2,31 +2,81 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
 
-from onnx import ModelProto, checker, shape_inference
+from onnx import ModelProto, TypeProto, checker, shape_inference
 
 from onnx_importer._graph import types
-from onnx_importer._infer.flat import flat_model
-from onnx_importer._proto.model_file import Model
+from onnx_importer._graph.nodes import Node, Value
+from onnx_importer._graph.types import UNKNOWN, ValueType
+from onnx_importer._proto.graphs import replace_all, subgraphs
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.errors import os_errors, quote
 from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
 
 
-def infer_through_files(model: Model, directory: Path) -> None:
+class FileTypes:
+    """What onnx found. It saves the sweep some questions, and never changes an answer."""
+
+    def __init__(self, inferred: bytes = b"") -> None:
+        self._inferred = inferred
+        self.is_current = True  # until the graph changes
+
+    def static_results(self, node: Node) -> list[ValueType] | None:
+        """Return the types of a node of the file, if they and its operands' are all static."""
+        operands = [value for value in node.inputs if value is not None]
+        if not self.is_current or any(types.static_shape(value.type) is None for value in operands):
+            return None
+        results = [UNKNOWN if value is None else self._type_of(value) for value in node.outputs]
+        is_static = all(types.static_shape(result) is not None for result in results)
+        return results if is_static and self.agrees_on_operands(node) else None
+
+    def agrees_on_operands(self, node: Node) -> bool:
+        """Tell whether onnx sees the node's operands as they are."""
+        pairs = ((self._type_of(value), value.type) for value in node.inputs if value is not None)
+        return all(
+            types.is_ranked(theirs)
+            and types.innermost(theirs).dtype == types.innermost(ours).dtype
+            and types.static_shape(theirs) == types.static_shape(ours)
+            for theirs, ours in pairs
+        )
+
+    def _type_of(self, value: Value) -> ValueType:
+        if value.tensor is not None:
+            return value.type
+        return types.from_proto(self._protos[value.name]) if value.name in self._protos else UNKNOWN
+
+    @cached_property
+    def _protos(self) -> dict[str, TypeProto]:
+        graph = ModelProto.FromString(self._inferred).graph
+        return {value.name: value.type for value in (*graph.input, *graph.value_info[:])}
+
+
+def infer_through_files(file: ModelFile, directory: Path) -> FileTypes:
     source, result = directory / "graph.onnx", directory / "inferred.onnx"
     with os_errors(f"write temporary files in {quote(directory.parent)}", TEMP_DIR_REMEDY):
-        source.write_bytes(flat_model(model).SerializeToString())
+        source.write_bytes(_plain_part(file).SerializeToString())
         try:
             # The sweep propagates data instead: onnx would spend memory on each element of
             # every vector, whatever its size.
-            shape_inference.infer_shapes_path(source, result, check_type=True)
+            shape_inference.infer_shapes_path(source, result)
         except (shape_inference.InferenceError, checker.ValidationError, ValueError):
-            return  # the sweep takes over, and names the node at fault
-        inferred = ModelProto.FromString(result.read_bytes())
-    converted: dict[bytes, types.ValueType] = {}
-    for value in inferred.graph.value_info[:]:
-        key = value.type.SerializeToString()
-        if key not in converted:
-            converted[key] = types.from_proto(value.type, model.symbols)
-        model.types[value.name] = converted[key]
+            return FileTypes(source.read_bytes())  # the sweep names the node at fault
+        return FileTypes(result.read_bytes())
+
+
+def _plain_part(file: ModelFile) -> ModelProto:
+    """Return the model without control flow.
+
+    onnx assumes that a Loop's carried values keep their first shape, and takes time in proportion
+    to values times subgraphs.
+    """
+    plain = ModelProto(
+        ir_version=max(file.proto.ir_version, 4), opset_import=file.proto.opset_import
+    )
+    plain.graph.CopyFrom(file.graph)
+    plain.graph.ClearField("output")
+    if file.has_subgraphs:
+        replace_all(plain.graph.node, [node for node in file.graph.node if not subgraphs(node)])
+    return plain

@@ -1,82 +1,143 @@
-"""One pass over the graph in order, which types each node and folds what its shape needs.
+"""One pass over the graph in order, which types each stale node.
 
-Since types and values advance together, one pass does what repeating whole-graph inference
-and folding until nothing changes would do, in linear time.
+Types and contents advance together, so one pass does what repeating inference and folding until
+nothing changes would do. A changed type makes its users stale, and no other node is typed again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
-from onnx import GraphProto, NodeProto
-
-from onnx_importer._graph import types
-from onnx_importer._graph.types import UNKNOWN, ValueType
+from onnx_importer._graph import sizes, types
+from onnx_importer._graph.model import Model
+from onnx_importer._graph.nodes import NOT_COMPUTED, Graph, Node, Value
+from onnx_importer._graph.sizes import Expression
+from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
+from onnx_importer._infer import declared
+from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.control_flow import ControlFlow
-from onnx_importer._infer.declared import apply_hint
-from onnx_importer._infer.node_types import MisfitError, NodeTypes
-from onnx_importer._infer.values import Values
-from onnx_importer._proto.graphs import constant_tensor, describe_node, subgraphs
-from onnx_importer._proto.model_file import Model
-from onnx_importer._reporting.errors import one_line
+from onnx_importer._infer.file_pass import FileTypes
+from onnx_importer._infer.node_types import NodeTypes
+from onnx_importer._infer.schemas import MisfitError
 
 
 class Sweep:
-    """Refines `model.types`. What was known when the sweep began is kept."""
-
-    def __init__(
-        self, model: Model, reads_shapes: bool, hints: Mapping[str, ValueType] | None = None
-    ) -> None:
+    def __init__(self, model: Model, reads_shapes: bool, file_types: FileTypes) -> None:
         self.model = model
-        self.opsets = model.opsets
-        self.values = Values(model, reads_shapes)
-        self.failures: dict[str, str] = {}  # by the node's first result
-        self._established = dict(model.types)
-        self._hints = hints or {}
-        self._loop_depth = 0
-        self._node_types = NodeTypes(model, self.values)
-        self._control_flow = ControlFlow(model, self.values, self.visit_graph)
+        self.contents = Contents(model, reads_shapes)
+        self.misfits: dict[Node, MisfitError] = {}
+        self.contradicted: dict[Value, None] = {}  # those whose declared type is stale
+        self.has_used_declared = False
+        self._node_types = NodeTypes(model, self.contents, file_types)
+        self._control_flow = ControlFlow(model, self.contents, self.visit_graph)
 
-    def visit_graph(
-        self, graph: GraphProto, arguments: Sequence[ValueType] = ()
-    ) -> list[ValueType]:
-        """Type a graph, given the types of its arguments, and return those of its results."""
-        self._assign([value.name for value in graph.input[:]], arguments, varies=True)
-        for tensor in graph.initializer[:]:
-            self.model.types[tensor.name] = types.of_tensor(tensor)
-            self.values.literals[tensor.name] = tensor
-        self._loop_depth += bool(arguments)
-        for node in graph.node[:]:
-            self.visit(node)
-        self._loop_depth -= bool(arguments)
-        return [self.model.type_of(value.name) for value in graph.output[:]]
+    def visit_graph(self, graph: Graph, arguments: Sequence[ValueType] = ()) -> list[ValueType]:
+        """Type a graph, given its arguments' types. Return its results' as seen from outside."""
+        if graph is not self.model.graph:
+            self.set_arguments(graph, arguments)
+        for node in graph.nodes:
+            if node.is_stale:
+                self.visit(node)
+        return [outside_of(graph, value.type) for value in graph.outputs]
 
-    def visit(self, node: NodeProto) -> None:
-        self.values.define(node)
-        names = node.output[:]
-        if subgraphs(node):
-            self._assign(names, self._control_flow.infer(node), varies=True)
-        elif (tensor := constant_tensor(node)) is not None:
-            self._assign(names, [types.of_tensor(tensor)])
-        elif any(types.static_shape(self._established.get(n, UNKNOWN)) is None for n in names):
-            self.failures.pop(names[0], None)
-            try:
-                self._assign(names, self._node_types.infer(node), varies=self._loop_depth > 0)
-            except MisfitError as error:
-                reason = one_line(error).removeprefix("[ShapeInferenceError] ")
-                self.failures[names[0]] = f"{describe_node(node)} is invalid: {reason}"
-                self._assign(names, [])
+    def set_arguments(self, graph: Graph, arguments: Sequence[ValueType]) -> None:
+        for value, found in zip_longest(graph.inputs, arguments[: len(graph.inputs)]):
+            self._assign(value, UNKNOWN if found is None else found, graph)
 
-    def _assign(
-        self, names: Sequence[str], inferred: Sequence[ValueType], varies: bool = False
-    ) -> None:
-        """Where a shape `varies` by iteration or branch, a declared one describes just one."""
-        for index, name in enumerate(names):
-            if not name:
-                continue
-            found = inferred[index] if index < len(inferred) else UNKNOWN
-            found = types.refine(found, self._established.get(name, UNKNOWN))
-            is_settled = varies and isinstance(found, types.TensorType) and types.is_ranked(found)
-            if name in self._hints and not is_settled:
-                found = apply_hint(found, self._hints[name])
-            self.model.types[name] = found
+    def visit(self, node: Node) -> None:
+        outputs = node.outputs
+        found: Sequence[ValueType]
+        if node.subgraphs:
+            found = self._control_flow.infer(node)
+        elif outputs and outputs[0] is not None and outputs[0].tensor is not None:
+            node.is_stale = False  # a constant has had its type from the start
+            return
+        else:
+            found = self._plain_types(node)
+        for index, value in enumerate(outputs):
+            if value is not None:
+                self._assign(value, found[index] if index < len(found) else UNKNOWN, node.graph)
+        node.is_stale = False
+
+    def infer_undeclared(self, node: Node, result: Value) -> ValueType:
+        """Return the type that a result has without the one that the file declares for it."""
+        found = self._control_flow.infer(node) if node.subgraphs else self._plain_types(node)
+        return dict(zip(node.outputs, found, strict=False)).get(result, UNKNOWN)
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        """Drop what was wrong with nodes that have left the graph."""
+        for node in nodes if self.misfits or self.contradicted else ():
+            self.misfits.pop(node, None)
+            for value in node.results:
+                self.contradicted.pop(value, None)
+
+    def _plain_types(self, node: Node) -> Sequence[ValueType]:
+        if self.misfits:
+            self.misfits.pop(node, None)
+        try:
+            return self._node_types.infer(node)
+        except MisfitError as error:
+            self.misfits[node] = error.with_traceback(None)
+            return ()
+
+    def _assign(self, value: Value, found: ValueType, graph: Graph) -> None:
+        if value.promised is not None:
+            found = _keep_promise(found, value.promised)
+        if value.declared is not None:
+            found = self._with_declared(value, found, value.declared, graph)
+        if isinstance(found, TensorType) and found.shape and None in found.shape:
+            found = TensorType(found.dtype, self._with_symbols(value, found.shape, graph))
+        if found != value.type or value.contents is not NOT_COMPUTED:
+            value.type = found
+            value.forget_contents()
+
+    def _with_declared(
+        self, value: Value, found: ValueType, claim: ValueType, graph: Graph
+    ) -> ValueType:
+        if declared.is_stale(found, claim):
+            self.contradicted[value] = None
+            return found
+        self.contradicted.pop(value, None)
+        # Where a shape may differ by iteration or branch, a declared one describes just one.
+        is_merged = value.producer is None or bool(value.producer.subgraphs)
+        is_ranked = isinstance(found, TensorType) and types.is_ranked(found)
+        if is_ranked and (is_merged or self._repeats(graph)):
+            return found
+        filled = declared.fill_gaps(found, claim)
+        self.has_used_declared |= filled != found
+        return filled
+
+    def _repeats(self, graph: Graph) -> bool:
+        while graph is not self.model.graph:
+            if graph.inputs or graph.owner is None:
+                return True
+            graph = graph.owner.graph
+        return False
+
+    def _with_symbols(self, value: Value, shape: types.Shape, graph: Graph) -> types.Shape:
+        """Name each unknown size, by the same symbol whenever the value is typed again."""
+        symbols = value.symbols = value.symbols or {}
+        scope = None if graph is self.model.graph else graph
+        depends_on_data = value.producer is not None and value.producer.is_op("NonZero")
+        for axis, dim in enumerate(shape):
+            if dim is None and axis not in symbols:
+                symbols[axis] = sizes.symbol(varies=depends_on_data, scope=scope)
+        return tuple(symbols[axis] if dim is None else dim for axis, dim in enumerate(shape))
+
+
+def outside_of(graph: Graph, value_type: ValueType) -> ValueType:
+    """Return the type without the sizes that mean something only in one run of the graph."""
+
+    def visible(dim: Dim) -> Dim:
+        return None if isinstance(dim, Expression) and graph in dim.scopes else dim
+
+    return types.with_dims(value_type, visible)
+
+
+def _keep_promise(found: ValueType, promised: ValueType) -> ValueType:
+    """A rewrite loses nothing that was known, and its users keep the symbols that they had."""
+    are_tensors = isinstance(found, TensorType) and isinstance(promised, TensorType)
+    if not are_tensors or types.contradicts(found, promised):
+        return found
+    return types.refine(promised, found)

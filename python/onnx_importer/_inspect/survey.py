@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnx_importer._graph import types
-from onnx_importer._legalize import is_always_rewritten
+from onnx_importer._graph.sizes import symbol
 from onnx_importer._load import external
 from onnx_importer._load.catalog import catalog_tensors
 from onnx_importer._load.data_files import MISSING, DataFiles
@@ -20,6 +20,7 @@ from onnx_importer._proto.graphs import walk_nodes
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._targets import Target, find_target, is_always_rewritten
 from onnx_importer._tensors.dtypes import dtype_name
 from onnx_importer._tensors.weights import byte_count
 
@@ -65,7 +66,7 @@ def survey_model(path: StrPath, options: ImportOptions) -> Survey:
         "opsets": {domain or "ai.onnx": version for domain, version in opsets.items()},
         "inputs": [_value(v) for v in proto.graph.input if v.name not in initialized],
         "outputs": [_value(value) for value in proto.graph.output],
-        "operators": _operators(proto, opsets),
+        "operators": _operators(proto, opsets, find_target(options)),
         "tensor_count": len(tensors),
         "internal_bytes": sum(t["bytes"] for t in tensors if t["location"] is None),
         "external_bytes": sum(t["bytes"] for t in tensors if t["location"] is not None),
@@ -82,13 +83,13 @@ def _domain(name: str) -> str:
 
 
 def _value(value: ValueInfoProto) -> dict[str, Any]:
-    known = types.from_proto(value.type)
+    known = types.from_proto(value.type, symbol)
     dtype, shape = types.innermost(known)
     return {
         "name": value.name,
         "type": types.describe(known),
         "dtype": dtype_name(dtype) if dtype else None,
-        "shape": shape,
+        "shape": shape and tuple(map(types.label_of, shape)),
     }
 
 
@@ -119,7 +120,7 @@ def _data_file(use: external.FileUse) -> dict[str, Any]:
     }
 
 
-def _operators(proto: ModelProto, opsets: dict[str, int]) -> list[dict[str, Any]]:
+def _operators(proto: ModelProto, opsets: dict[str, int], target: Target) -> list[dict[str, Any]]:
     functions = {(_domain(function.domain), function.name) for function in proto.functions}
     bodies = (proto.graph.node, *(function.node for function in proto.functions))
     counts = Counter((_domain(n.domain), n.op_type) for body in bodies for n in walk_nodes(body))
@@ -129,7 +130,7 @@ def _operators(proto: ModelProto, opsets: dict[str, int]) -> list[dict[str, Any]
         lowering = find_lowering(domain, name) or find_lowering(domain or "com.microsoft", name)
         if (domain, name) in functions:
             status = "inlined"
-        elif is_always_rewritten((domain, name), opsets.get(domain, 1)):
+        elif is_always_rewritten(target, (domain, name), {"": 1, domain: 1} | opsets):
             status = "rewritten"
         elif lowering is None:
             status = "no lowering"

@@ -1,81 +1,182 @@
-"""One pass that applies rules to every node, and again to the nodes that they make."""
+"""One pass, which tries each limit on each node, and again on the nodes that its fix makes.
+
+This is where the contract with limits and decompositions is kept: see docs/architecture.md.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from onnx import GraphProto, NodeProto
+import numpy as np
 
+from onnx_importer._builder import (
+    Builder,
+    DeclinedError,
+    FaultyRuleError,
+    InvalidNodeError,
+    NeedsOpsetError,
+    Operation,
+    UnknownError,
+)
+from onnx_importer._builder.builder import NodeKey, node_key
+from onnx_importer._graph.nodes import Graph, Node, Operator, describe_node
 from onnx_importer._infer import Sweep
-from onnx_importer._legalize.matching import MALFORMED, RuleBook
-from onnx_importer._legalize.site import NeedsOpsetError, Site
-from onnx_importer._legalize.value import Value, required
-from onnx_importer._proto.graphs import names_used, node_name, operator_name, replace_all, subgraphs
+from onnx_importer._legalize import replacement
+from onnx_importer._legalize.findings import Finding
+from onnx_importer._ops.decomposition import Decomposition
+from onnx_importer._reporting.errors import (
+    NO_CHECK_REMEDY,
+    OnnxImportError,
+    internal_error,
+    one_line,
+)
+from onnx_importer._targets import Limit, limits_for
 
-_MAX_GENERATIONS = 40  # real rewrites nest a few deep, but a malformed node may never settle
+_MAX_GENERATIONS = 64  # real rewrites nest a few deep
+
+
+@dataclass
+class Outcome:
+    applied: dict[str, None] = field(default_factory=dict)  # the ids of the limits that were fixed
+    wanted_opset: int = 0
+    findings: list[Finding] = field(default_factory=list)
 
 
 class Rewriter:
-    def __init__(self, sweep: Sweep, rules: RuleBook) -> None:
+    def __init__(
+        self, sweep: Sweep, limits: Sequence[Limit], fixable: Sequence[Limit], checks: bool
+    ) -> None:
+        self.may_raise_opset = True
+        self.rewritten: dict[tuple[Limit, Operator], list[str]] = {}  # the nodes' names
         self._sweep = sweep
-        self._rules = rules
-        self.applied: Counter[tuple[str, str]] = Counter()  # by operator and problem
-        self.wanted_opset = 0
+        self._limits = limits
+        self._fixable = set(fixable)
+        self._checks = checks
+        self._start_pass()
 
-    def rewrite_graph(self, graph: GraphProto, generation: int = 0) -> bool:
-        """Rewrite the graph, and tell whether anything in it changed."""
-        applied_before = self.applied.total()
-        done, has_changed = [], False
-        pending = [(node, generation) for node in reversed(graph.node[:])]
+    def _start_pass(self) -> None:
+        self._outcome = Outcome()
+        self._reader = Builder(self._sweep)
+        self._by_operator: dict[Operator, list[Limit]] = {}
+
+    def run_pass(self) -> Outcome:
+        self._start_pass()
+        self._rewrite_graph(self._sweep.model.graph)
+        return self._outcome
+
+    def _rewrite_graph(self, graph: Graph) -> None:
+        sweep, by_operator = self._sweep, self._by_operator
+        done: list[Node] = []
+        shareable: dict[NodeKey, Node] = {}
+        pending = graph.nodes[::-1]
         while pending:
-            node, age = pending.pop()
-            if age:
-                self._sweep.visit(node)  # its operands may have gained types since it was made
-            # Bodies go first, since their new types may allow a better form of their loop.
-            if sum(self.rewrite_graph(subgraph, age) for subgraph in subgraphs(node)):
-                self._sweep.visit(node)
-            replacement = self._replace(node) if age < _MAX_GENERATIONS else None
-            if replacement is None:
-                done.append(node)
-            else:
-                pending += [(new, age + 1) for new in reversed(replacement)]
-                has_changed = True
-        if has_changed:
-            replace_all(graph.node, done)
-        return self.applied.total() > applied_before
+            node = pending.pop()
+            if node.is_stale:
+                sweep.visit(node)
+            if node.subgraphs:
+                # Bodies go first, since their new types may allow a better form of their loop.
+                for subgraph in node.subgraphs.values():
+                    self._rewrite_graph(subgraph)
+                if node.is_stale:
+                    sweep.visit(node)
+            operator = (node.domain, node.op_type)
+            if (limits := by_operator.get(operator)) is None:
+                limits = limits_for(self._limits, operator, sweep.model.opsets)
+                by_operator[operator] = limits
+            # A node that is invalid has no meaning to keep, and is reported as it is.
+            is_candidate = limits and node not in sweep.misfits
+            if is_candidate and (new := self._replace(node, limits, shareable)) is not None:
+                pending += reversed(new)
+                continue
+            done.append(node)
+            if node.history and (key := node_key(node)) is not None:
+                shareable[key] = node
+        graph.nodes = done
 
-    def _replace(self, node: NodeProto) -> list[NodeProto] | None:
-        for rule in self._rules.matches(node, self._sweep):
-            if rule.rewrite is None:
-                continue
-            site = Site(node, self._sweep)
-            try:
-                results = rule.rewrite(site)
-                nodes = _bind(site, [results] if isinstance(results, Value) else list(results))
-            except MALFORMED:
-                continue
-            except NeedsOpsetError as need:
-                self.wanted_opset = max(self.wanted_opset, need.opset)
+    def _replace(
+        self, node: Node, limits: list[Limit], shareable: dict[NodeKey, Node]
+    ) -> list[Node] | None:
+        """Return the nodes of the first fix that applies, or else record what is left."""
+        findings: list[Finding] = []
+        try:
+            for limit in limits:
+                if (finding := self._examine(limit, node)) is None:
+                    continue
+                findings.append(finding)
+                fixes = limit.fixes_for(node.operator, self._sweep.model.opsets)
+                for fix in fixes if limit in self._fixable else ():
+                    if (new := self._try_fix(fix, finding, shareable)) is not None:
+                        return new
+        except NeedsOpsetError as need:
+            self._outcome.wanted_opset = max(self._outcome.wanted_opset, need.opset)
+        except InvalidNodeError as error:
+            # A subgraph may never run, but the main graph must.
+            if self._checks and node.graph is self._sweep.model.graph:
+                message = f"{describe_node(node)} is invalid: {error}\n{NO_CHECK_REMEDY}"
+                raise OnnxImportError(message, code="invalid-node") from error
+            findings = [Finding(None, node, reason=error)]
+        self._outcome.findings += findings
+        return None
+
+    def _examine(self, limit: Limit, node: Node) -> Finding | None:
+        if limit.is_corrected_around and limit.id in node.history:
+            return None
+        try:
+            verdict = limit.when(Operation(self._reader, node))
+            if verdict is False:
                 return None
-            self.applied[operator_name(node), rule.problem] += 1
-            return nodes
+            if not isinstance(verdict, bool | np.bool_):
+                raise FaultyRuleError(f"it gave a {type(verdict).__name__}, not True or False")
+        except UnknownError as unknown:
+            return Finding(limit, node, doubt=unknown)  # what we do not know is not legal
+        except (InvalidNodeError, OnnxImportError, MemoryError):
+            raise
+        except Exception as error:
+            raise _blame(f"the condition of {limit.id}", node, error) from error
+        return Finding(limit, node) if verdict else None
+
+    def _try_fix(
+        self, fix: Decomposition, finding: Finding, shareable: dict[NodeKey, Node]
+    ) -> list[Node] | None:
+        limit, node = finding.limit, finding.node
+        assert limit is not None
+        if len(node.history) >= _MAX_GENERATIONS:
+            cycle = ", ".join(dict.fromkeys(node.history[_MAX_GENERATIONS // 2 :]))
+            raise internal_error(f"the fixes of {cycle} do not converge at {describe_node(node)}")
+        builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
+        try:
+            with _attempt(builder, f"the fix {fix.name} of {limit.id}", node):
+                new = replacement.commit(builder, node, fix.apply(builder))
+        except NeedsOpsetError as need:
+            if self.may_raise_opset:
+                raise
+            finding.reason = finding.reason or need
+        except (DeclinedError, UnknownError) as refusal:
+            finding.reason = finding.reason or refusal
+        else:
+            self._outcome.applied[limit.id] = None
+            self.rewritten.setdefault((limit, node.operator), []).append(node.name)
+            return new
         return None
 
 
-def _bind(site: Site, results: list[Value | None]) -> list[NodeProto]:
-    """Give the new results the names of the old ones."""
-    producers = {name: node for node in site.nodes for name in node.output[:]}
-    uses = Counter(name for node in site.nodes for name in names_used(node))
-    uses.update(result.name for result in results if result)
-    for index, name in enumerate(site.node.output):
-        if not name:
-            continue
-        result = required(results[index] or None)
-        if result.name in producers and uses[result.name] == 1:
-            outputs = producers[result.name].output
-            outputs[outputs[:].index(result.name)] = name
-        else:
-            alias = NodeProto(op_type="Identity", input=[result.name], output=[name])
-            alias.name = node_name(site.node)
-            site.nodes.append(alias)
-    return site.nodes
+@contextmanager
+def _attempt(builder: Builder, rule: str, node: Node) -> Iterator[None]:
+    """Undo a rewrite that ends early, and name the rule if it may be at fault."""
+    try:
+        yield
+    except (DeclinedError, UnknownError, NeedsOpsetError, OnnxImportError, MemoryError):
+        replacement.discard(builder)
+        raise
+    except InvalidNodeError as error:
+        replacement.discard(builder)
+        raise InvalidNodeError(f"{error}, as {rule} found") from error
+    except Exception as error:
+        raise _blame(rule, node, error) from error
+
+
+def _blame(rule: str, node: Node, error: Exception) -> OnnxImportError:
+    kind = "" if isinstance(error, FaultyRuleError) else f"{type(error).__name__}: "
+    return internal_error(f"{rule} failed at {describe_node(node)}: {kind}{one_line(error)}")

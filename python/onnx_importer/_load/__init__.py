@@ -9,16 +9,16 @@ from onnx_importer._load.data_files import DataFiles
 from onnx_importer._load.reader import read_model
 from onnx_importer._load.sparse import densify_all
 from onnx_importer._load.tensor_data import place_tensors
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._settings.options import ImportOptions, StrPath
 
 
-def load(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> Model:
+def load(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> ModelFile:
     """Return the model with every numeric tensor either in raw_data or a stub."""
     raw = read_model(source, options, report)
     catalog = catalog_tensors(raw.proto)
     data_files = DataFiles(raw.path, options)
     place_tensors(catalog.dense, raw, data_files, options, report)
     densify_all(catalog, raw.weights, options.elide_weights)
-    return Model(raw.proto, raw.label, raw.weights, [*raw.files, *data_files.found()])
+    return ModelFile(raw.proto, raw.label, raw.weights, [*raw.files, *data_files.found()])

@@ -1,1 +1,1 @@
-"""Moving nodes between opsets and out of functions. Both prepare and legalize do that."""
+"""Moving nodes between opsets. Both prepare and legalize do that."""

@@ -2,64 +2,69 @@
 
 from __future__ import annotations
 
-from onnx import GraphProto, ModelProto, defs, version_converter
+from collections.abc import Iterable
 
-from onnx_importer._graph import types
+from onnx import NodeProto, defs, version_converter
+
+from onnx_importer._graph.from_proto import GraphReader
+from onnx_importer._graph.model import Model
+from onnx_importer._graph.nodes import Graph, Value
+from onnx_importer._graph.to_proto import model_to_proto, nodes_to_proto
 from onnx_importer._opsets import upgrades
-from onnx_importer._proto.constants import literal_tensors, normalize_constant, use_raw_data
-from onnx_importer._proto.graphs import names_defined, replace_all, walk_graphs
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.constants import normalize_constant, use_raw_data
+from onnx_importer._proto.graphs import walk_graphs
+from onnx_importer._proto.names import UniqueNames
 from onnx_importer._reporting.errors import OnnxImportError, one_line
 
 
 def change_opset(model: Model, target: int) -> None:
-    """Convert the model, or raise OnnxImportError and leave it valid."""
+    """Convert the model, or raise OnnxImportError and leave it valid. New nodes are stale."""
     newest = defs.onnx_opset_version()
     if not 1 <= target <= newest:
         raise OnnxImportError(f"there is no opset {target}: onnx knows 1 to {newest}", code="opset")
-    if model.opset < min(target, upgrades.OLDEST_OPSET):
-        _convert_with_onnx(model, min(target, upgrades.OLDEST_OPSET))
-    if model.opset < min(target, upgrades.NEWEST_OPSET):
-        _upgrade(model, min(target, upgrades.NEWEST_OPSET))
+    if model.opset < (oldest := min(target, upgrades.OLDEST_OPSET)):
+        _convert_with_onnx(model, oldest)
+    if model.opset < (reachable := min(target, upgrades.NEWEST_OPSET)):
+        upgrades.upgrade_graph(model.graph, model.opset, reachable)
+        model.opsets[""] = reachable
     if model.opset != target:
         _convert_with_onnx(model, target)
 
 
-def _upgrade(model: Model, target: int) -> None:
-    source = model.opset
-    used = (upgrades.STEPS.get(name, ()) for domain, name in model.census.nodes if not domain)
-    if any(source < version <= target for versions in used for version in versions):
-        context = upgrades.Context(model.names, model.types, literal_tensors(model))
-        copy = GraphProto(node=model.graph.node)  # a failure half way must change nothing
-        replace_all(model.graph.node, upgrades.upgrade_nodes(copy.node[:], source, target, context))
-        model.nodes_changed()
-    model.set_opset("", target)
+def upgrade_protos(
+    protos: Iterable[NodeProto], source: int, target: int, names: UniqueNames
+) -> list[NodeProto]:
+    """Upgrade nodes that are not yet part of a graph, such as a function's."""
+    graph = Graph("")
+    graph.nodes = GraphReader().read_nodes(protos, graph)
+    before = set(graph.values())
+    upgrades.upgrade_graph(graph, source, target)
+    for value in graph.values():
+        if value not in before:
+            value.name = names.fresh(value.name)
+    return nodes_to_proto(graph.nodes, lambda value: value.name)
 
 
 def _convert_with_onnx(model: Model, target: int) -> None:
-    typed = ModelProto()
-    typed.CopyFrom(model.proto)
-    typed.ir_version = max(typed.ir_version, 4)
-    for graph in walk_graphs(typed.graph):
-        for value in (*graph.input, *graph.output):
-            value.type.CopyFrom(types.to_proto(model.type_of(value.name)))
     try:
-        converted = version_converter.convert_version(typed, target)
+        converted = version_converter.convert_version(model_to_proto(model), target)
     except Exception as error:  # the converter raises several kinds
         reason = one_line(str(error).rpartition("failed: ")[2])
         raise OnnxImportError(
             f"onnx cannot convert opset {model.opset} to {target}: {reason}", code="opset"
         ) from error
-    for graph in walk_graphs(converted.graph):
-        model.names.reserve(names_defined(graph))
-        del graph.value_info[:]
-        for value in graph.output:
-            value.ClearField("type")
-        for tensor in graph.initializer:
+    for proto in walk_graphs(converted.graph):
+        for tensor in proto.initializer:
             use_raw_data(tensor)
-        for node in graph.node:
+        for node in proto.node:
             if node.op_type == "Constant":
-                normalize_constant(node, model.weights)
-    model.graph.CopyFrom(converted.graph)
-    model.set_opset("", target)
-    model.nodes_changed()
+                normalize_constant(node, model.file.weights)
+    graph = GraphReader().read_graph(converted.graph)
+    earlier: dict[str, Value] = {value.name: value for value in model.graph.values()}
+    for value in graph.values():
+        if value.name in earlier:
+            value.declared = earlier[value.name].declared
+    for value in graph.inputs:
+        value.type = earlier[value.name].type
+    model.graph = graph
+    model.opsets[""] = target

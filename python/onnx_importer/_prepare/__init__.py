@@ -1,7 +1,9 @@
-"""Prepare: repair what exporters get wrong, inline functions, apply the user's shapes, check."""
+"""Prepare: repair the file's protobuf, inline its functions, check it, and build the graph."""
 
 from __future__ import annotations
 
+from onnx_importer._graph.from_proto import GraphReader
+from onnx_importer._graph.model import Model
 from onnx_importer._prepare import domains, repairs
 from onnx_importer._prepare.checker import run_checker
 from onnx_importer._prepare.declarations import extract_declarations
@@ -10,22 +12,31 @@ from onnx_importer._prepare.inputs import fix_inputs
 from onnx_importer._prepare.order import sort_nodes
 from onnx_importer._prepare.scopes import make_names_unique
 from onnx_importer._proto.constants import normalize_constant
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._settings.options import ImportOptions
 
 
-def prepare(model: Model, options: ImportOptions, report: Report) -> None:
-    """Leave a valid, sorted graph with unique names and no local functions."""
-    domains.unify_default_domain(model, report)
-    inline_functions(model, report)
-    domains.repair_domains(model, options.clear_domain, report)
-    repairs.repair(model, options, report)
-    sort_nodes(model, report)
-    make_names_unique(model)
-    for node in model.census.nodes.get(("", "Constant"), ()):
-        normalize_constant(node, model.weights)
-    extract_declarations(model, report)
-    fix_inputs(model, options)
+def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
+    """Return a valid, sorted graph with unique names and no local functions."""
+    domains.unify_default_domain(file, report)
+    inline_functions(file, report)
+    domains.repair_domains(file, options.clear_domain, report)
+    repairs.repair(file, options, report)
+    sort_nodes(file, report)
+    make_names_unique(file)
+    for node in file.index.nodes.get(("", "Constant"), ()):
+        normalize_constant(node, file.weights)
+    declarations = extract_declarations(file, report)
+    input_types, sizes = fix_inputs(file, declarations.signature, options)
     if options.check:
-        run_checker(model)
+        run_checker(file)
+    file.has_subgraphs = len(file.index.graphs) > 1
+    file.drop_index()
+
+    reader = GraphReader()
+    graph = reader.read_graph(file.graph)
+    for value in graph.inputs:
+        value.type = input_types[value.name]
+    declarations.attach(reader.values, sizes)
+    return Model(graph, file.opsets, declarations.signature, file)

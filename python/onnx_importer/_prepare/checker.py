@@ -7,11 +7,11 @@ from onnx import ModelProto, TensorProto, checker
 
 from onnx_importer._graph import types
 from onnx_importer._proto.graphs import describe_node, operator_name, subgraphs, walk_nodes
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.errors import NO_CHECK_REMEDY, OnnxImportError, one_line
 
 
-def run_checker(model: Model) -> None:
+def run_checker(model: ModelFile) -> None:
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     # Like ONNX Runtime, hold no model to the narrower rules of an old IR version.
@@ -32,10 +32,10 @@ def run_checker(model: Model) -> None:
     _check_control_flow(model)
 
 
-def _check_control_flow(model: Model) -> None:
+def _check_control_flow(model: ModelFile) -> None:
     """onnx leaves these counts to its inference, which sees no control flow here."""
     for op_type, extra_results in (("If", 0), ("Loop", 1), ("Scan", 0)):
-        for node in model.census.nodes.get(("", op_type), ()):
+        for node in model.index.nodes.get(("", op_type), ()):
             has_lengths = op_type == "Scan" and model.opset < 9
             arguments = 0 if op_type == "If" else len(node.input) - has_lengths
             wanted = (arguments, len(node.output) + extra_results)
@@ -48,7 +48,7 @@ def _check_control_flow(model: Model) -> None:
                     )
 
 
-def _blame(model: Model, proto: ModelProto, message: str) -> tuple[str, str]:
+def _blame(model: ModelFile, proto: ModelProto, message: str) -> tuple[str, str]:
     """Find the node at fault, which the checker's message identifies only if it has a name."""
     if "Bad node spec" not in message:
         return model.label, message

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import defs
 
 from onnx_importer._proto.graphs import replace_all, walk_nodes
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._proto.schemas import MICROSOFT, find_schema
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import quote
@@ -39,7 +39,7 @@ _RUNTIME_OPERATORS = frozenset(
 )
 
 
-def unify_default_domain(model: Model, report: Report) -> None:
+def unify_default_domain(model: ModelFile, report: Report) -> None:
     for imports in (model.proto.opset_import, *(f.opset_import for f in model.proto.functions)):
         latest = {}  # as in ONNX Runtime, a domain's last import counts
         for entry in imports:
@@ -53,10 +53,10 @@ def unify_default_domain(model: Model, report: Report) -> None:
         for node in walk_nodes(function.node):
             if node.domain == _DEFAULT_ALIAS:
                 node.domain = ""
-    for domain, op_type in list(model.census.nodes):
+    for domain, op_type in list(model.index.nodes):
         if domain == _DEFAULT_ALIAS:
             _move(model, domain, op_type, "")
-    if "" not in model.opsets and any(not domain for domain, _ in model.census.nodes):
+    if "" not in model.opsets and any(not domain for domain, _ in model.index.nodes):
         model.set_opset("", defs.onnx_opset_version())
         report.warning(
             f"the model imports no default opset; like ONNX Runtime, "
@@ -65,13 +65,13 @@ def unify_default_domain(model: Model, report: Report) -> None:
         )
 
 
-def repair_domains(model: Model, clear_domain: bool, report: Report) -> None:
+def repair_domains(model: ModelFile, clear_domain: bool, report: Report) -> None:
     if "" not in model.opsets:
         model.set_opset("", _NEUTRAL_OPSET)
-    for domain, op_type in list(model.census.nodes):
+    for domain, op_type in list(model.index.nodes):
         if clear_domain and domain:
             _move(model, domain, op_type, "")
-    for domain, op_type in list(model.census.nodes):
+    for domain, op_type in list(model.index.nodes):
         is_runtime_own = not domain and op_type in _RUNTIME_OPERATORS
         if is_runtime_own and find_schema("", op_type, model.opset) is None:
             _move(model, "", op_type, MICROSOFT)
@@ -79,15 +79,15 @@ def repair_domains(model: Model, clear_domain: bool, report: Report) -> None:
                 f"repaired: moved ONNX Runtime's own {op_type} to the domain {MICROSOFT}",
                 code="repaired",
             )
-    for domain in sorted({domain for domain, _ in model.census.nodes} - model.opsets.keys()):
+    for domain in sorted({domain for domain, _ in model.index.nodes} - model.opsets.keys()):
         model.set_opset(domain, defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1)
         report.note(
             f"repaired: added an opset import for the domain {quote(domain)}", code="repaired"
         )
 
 
-def _move(model: Model, domain: str, op_type: str, new_domain: str) -> None:
-    nodes = model.census.nodes.pop((domain, op_type))
+def _move(model: ModelFile, domain: str, op_type: str, new_domain: str) -> None:
+    nodes = model.index.nodes.pop((domain, op_type))
     for node in nodes:
         node.domain = new_domain
-    model.census.nodes.setdefault((new_domain, op_type), []).extend(nodes)
+    model.index.nodes.setdefault((new_domain, op_type), []).extend(nodes)

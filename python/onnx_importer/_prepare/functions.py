@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from onnx import FunctionProto, NodeProto
 
-from onnx_importer._opsets.convert import change_opset
-from onnx_importer._opsets.instantiate import instantiate
-from onnx_importer._opsets.upgrades import Context, upgrade_nodes
+from onnx_importer._opsets.convert import upgrade_protos
 from onnx_importer._proto.graphs import describe_node, replace_all, subgraphs, walk_nodes
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.instantiate import instantiate
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._proto.schemas import find_schema
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
@@ -26,7 +25,7 @@ class _Size(NamedTuple):
     call_depth: int
 
 
-def inline_functions(model: Model, report: Report) -> None:
+def inline_functions(model: ModelFile, report: Report) -> None:
     if not model.proto.functions:
         return
     inliner = _Inliner(model)
@@ -35,11 +34,11 @@ def inline_functions(model: Model, report: Report) -> None:
     replace_all(model.graph.node, inliner.inline(model.graph.node[:], depth=0))
     report.note(f"inlined {counted(len(model.proto.functions), 'local function')}", code="inlined")
     del model.proto.functions[:]
-    model.nodes_changed()
+    model.drop_index()
 
 
 class _Inliner:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ModelFile) -> None:
         self._model = model
         opsets = model.opsets
         self._functions: dict[_Key, FunctionProto] = {
@@ -88,10 +87,10 @@ class _Inliner:
                 current = model.opsets.get(entry.domain)
                 if current is not None and entry.version <= current:
                     continue
-                if current is None or entry.domain:
-                    model.set_opset(entry.domain, entry.version)
-                else:
-                    change_opset(model, entry.version)
+                if current is not None and not entry.domain:
+                    nodes = upgrade_protos(model.graph.node, current, entry.version, model.names)
+                    replace_all(model.graph.node, nodes)
+                model.set_opset(entry.domain, entry.version)
 
     def inline(self, nodes: Iterable[NodeProto], depth: int) -> list[NodeProto]:
         result = []
@@ -126,7 +125,7 @@ class _Inliner:
         version = next((e.version for e in function.opset_import if not e.domain), None)
         if version is None or version == model.opset:
             return nodes
-        return upgrade_nodes(nodes, version, model.opset, Context(model.names))
+        return upgrade_protos(nodes, version, model.opset, model.names)
 
 
 def _require_within_limits(call: NodeProto, size: _Size) -> None:

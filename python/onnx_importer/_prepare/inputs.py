@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from onnx_importer._graph import types
+from onnx_importer._graph.sizes import symbol
 from onnx_importer._graph.types import Dim, TensorType, ValueType
 from onnx_importer._proto.graphs import replace_all
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.errors import OnnxImportError, listing, printable, quote
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype, with_lost_dtype
@@ -19,9 +20,12 @@ from onnx_importer._tensors.dtypes import DTYPES, dtype_name
 _PLACEHOLDERS = ("?", "*", "-1", "None", "unk", "unknown", "dynamic")
 
 
-def fix_inputs(model: Model, options: ImportOptions) -> None:
-    inputs = {value.name: model.signature[value.name] for value in model.graph.input}
-    size_names = [d for t in inputs.values() for d in _dims(t) if isinstance(d, str)]
+def fix_inputs(
+    file: ModelFile, signature: Mapping[str, ValueType], options: ImportOptions
+) -> tuple[dict[str, ValueType], dict[str, int]]:
+    """Return the type of each input that remains, and the named sizes that are now fixed."""
+    inputs = {value.name: signature[value.name] for value in file.graph.input}
+    size_names = [d for t in inputs.values() for d in _labels(t) if isinstance(d, str)]
     _require_known("--dim", options.dims, size_names, "named input dimension")
     _require_known("--input-shape", options.input_shapes, inputs, "input")
     _require_known("--freeze-input", options.frozen_inputs, inputs, "input")
@@ -31,42 +35,35 @@ def fix_inputs(model: Model, options: ImportOptions) -> None:
         inputs[name] = _fit("--input-shape", name, inputs[name], shape, sizes)
     for name, array in options.frozen_inputs.items():
         _fit("--freeze-input", name, inputs[name], np.shape(array), sizes)
-        _freeze(model, name, inputs.pop(name), np.asarray(array))
-    replace_all(model.graph.input, [value for value in model.graph.input if value.name in inputs])
+        _freeze(file, name, inputs.pop(name), np.asarray(array))
+    replace_all(file.graph.input, [value for value in file.graph.input if value.name in inputs])
 
-    symbols: dict[str, str] = {}
-    for value in model.graph.input:
-        fixed = _substitute(inputs[value.name], sizes)
-        dims: list[Dim] = []
-        for axis, dim in enumerate(_dims(fixed)):
-            if not isinstance(dim, int):
-                name = f"{value.name}[{axis}]" if dim is None or dim in _PLACEHOLDERS else dim
-                dim = symbols.setdefault(name, f"size{len(symbols)}")
-            dims.append(dim)
-        model.types[value.name] = types.with_shape(fixed, tuple(dims)) if dims else fixed
-        if types.innermost(fixed).dtype:
-            value.type.CopyFrom(types.to_proto(model.types[value.name]))
-    model.symbols = {symbol: name for name, symbol in symbols.items()}
-
-    resolved: dict[ValueType, ValueType] = {}
-    for name, declared in model.declared.items():
-        if declared not in resolved:
-            resolved[declared] = _substitute(declared, sizes, keep_names=False)
-        model.declared[name] = resolved[declared]
+    for value in file.graph.input:
+        fixed = with_sizes(inputs[value.name], sizes)
+        dims = tuple(
+            symbol(f"{value.name}[{axis}]", varies=True)
+            if dim is None or types.label_of(dim) in _PLACEHOLDERS
+            else dim
+            for axis, dim in enumerate(types.innermost(fixed).shape or ())
+        )
+        inputs[value.name] = types.with_shape(fixed, dims) if dims else fixed
+        if types.innermost(fixed).dtype:  # for onnx's own inference
+            value.type.CopyFrom(types.to_proto(inputs[value.name], lambda size: size.label or ""))
+    return inputs, sizes
 
 
-def _dims(value_type: ValueType) -> types.Shape:
-    return types.innermost(value_type).shape or ()
+def with_sizes(value_type: ValueType, sizes: Mapping[str, int]) -> ValueType:
+    """Return the type with numbers for the named sizes that are fixed."""
+
+    def fixed(dim: Dim) -> Dim:
+        label = types.label_of(dim)
+        return sizes.get(label, dim) if isinstance(label, str) else dim
+
+    return types.with_dims(value_type, fixed)
 
 
-def _substitute(
-    value_type: ValueType, sizes: Mapping[str, int], keep_names: bool = True
-) -> ValueType:
-    dims = tuple(
-        sizes.get(dim, dim if keep_names else None) if isinstance(dim, str) else dim
-        for dim in _dims(value_type)
-    )
-    return types.with_shape(value_type, dims) if dims else value_type
+def _labels(value_type: ValueType) -> list[int | str | None]:
+    return list(map(types.label_of, types.innermost(value_type).shape or ()))
 
 
 def _require_known(flag: str, given: Iterable[str], known: Iterable[str], noun: str) -> None:
@@ -94,9 +91,9 @@ def _fit(
     """Return the input's type with this shape, and record the sizes of the names in it."""
     dims = tuple(_size(flag, name, size) for size in shape)
     wanted = types.with_shape(declared, dims)
-    expected = _substitute(declared, sizes)
+    expected = with_sizes(declared, sizes)
     fits = not types.contradicts(expected, wanted)
-    for dim, size in zip(_dims(declared), dims, strict=False):
+    for dim, size in zip(_labels(declared), dims, strict=False):
         if isinstance(dim, str) and dim not in _PLACEHOLDERS:
             fits &= sizes.setdefault(dim, size) == size
     if not fits:
@@ -109,7 +106,7 @@ def _fit(
     return wanted
 
 
-def _freeze(model: Model, name: str, declared: ValueType, array: Array) -> None:
+def _freeze(file: ModelFile, name: str, declared: ValueType, array: Array) -> None:
     if not isinstance(declared, TensorType) or declared.dtype not in DTYPES:
         raise OnnxImportError(
             f"--freeze-input: input {quote(name)} is not a tensor", code="bad-option"
@@ -128,10 +125,10 @@ def _freeze(model: Model, name: str, declared: ValueType, array: Array) -> None:
             f"hold the given {array.dtype} values exactly\nConvert the array first.",
             code="bad-option",
         )
-    tensor = model.graph.initializer.add()
+    tensor = file.graph.initializer.add()
     tensor.CopyFrom(from_array(converted))
     tensor.name = name
     if not tensor.string_data:
         data = tensor.raw_data
         tensor.ClearField("raw_data")
-        model.weights.place(tensor, data)
+        file.weights.place(tensor, data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import GraphProto, NodeProto
 
 from onnx_importer._proto.graphs import describe_node, replace_all, subgraphs
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, quote
 
@@ -13,8 +13,8 @@ _REMEDY = "The graph is broken. Export the model again, or undo the edit that br
 _NO_NODE = -1  # the producer of an input or initializer
 
 
-def sort_nodes(model: Model, report: Report) -> None:
-    sorter = _Sorter(has_subgraphs=len(model.census.graphs) > 1)
+def sort_nodes(model: ModelFile, report: Report) -> None:
+    sorter = _Sorter(has_subgraphs=len(model.index.graphs) > 1)
     for name, user in sorter.sort(model.graph).items():
         reader = "a graph output" if user is None else f"used by {describe_node(user)}"
         raise OnnxImportError(
@@ -23,7 +23,7 @@ def sort_nodes(model: Model, report: Report) -> None:
         )
     if sorter.has_reordered:
         report.note("repaired: sorted the nodes topologically", code="repaired")
-        model.nodes_changed()
+        model.drop_index()
 
 
 class _Sorter:

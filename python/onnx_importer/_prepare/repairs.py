@@ -7,24 +7,24 @@ from itertools import zip_longest
 from onnx import GraphProto, TensorProto
 
 from onnx_importer._proto.graphs import replace_all, subgraphs
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, quote
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.weights import WeightStore, chunks_of, is_stub
 
 
-def repair(model: Model, options: ImportOptions, report: Report) -> None:
+def repair(model: ModelFile, options: ImportOptions, report: Report) -> None:
     _merge_metadata(model, report)
-    for graph in model.census.graphs:
+    for graph in model.index.graphs:
         if not graph.name:
-            graph.name = "main_graph" if graph is model.census.graphs[0] else "subgraph"
+            graph.name = "main_graph" if graph is model.index.graphs[0] else "subgraph"
             report.note("repaired: named a graph that had an empty name", code="repaired")
         _merge_initializers(graph, model.weights, options.elide_weights, report)
     _separate_inputs_from_initializers(model, options, report)
 
 
-def _merge_metadata(model: Model, report: Report) -> None:
+def _merge_metadata(model: ModelFile, report: Report) -> None:
     entries = {entry.key: entry for entry in model.proto.metadata_props}
     if len(entries) != len(model.proto.metadata_props):
         replace_all(model.proto.metadata_props, entries.values())
@@ -66,7 +66,7 @@ def _are_identical(a: TensorProto, b: TensorProto, weights: WeightStore, elided:
 
 
 def _separate_inputs_from_initializers(
-    model: Model, options: ImportOptions, report: Report
+    model: ModelFile, options: ImportOptions, report: Report
 ) -> None:
     """An input with an initializer is that constant, unless something always overrides it."""
     graph = model.graph
@@ -80,7 +80,7 @@ def _separate_inputs_from_initializers(
             )
     _resolve_overlap(graph, overridden=inputs & options.frozen_inputs.keys())
     for op_type in ("If", "Loop", "Scan"):
-        for node in model.census.nodes.get(("", op_type), ()):
+        for node in model.index.nodes.get(("", op_type), ()):
             passed = 0 if op_type == "If" else len(node.input)
             for body in subgraphs(node):
                 _resolve_overlap(body, overridden={value.name for value in body.input[:passed]})

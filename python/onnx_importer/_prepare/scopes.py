@@ -5,16 +5,16 @@ from __future__ import annotations
 from onnx import GraphProto
 
 from onnx_importer._proto.graphs import names_defined, replace_all, subgraphs
-from onnx_importer._proto.model_file import Model
+from onnx_importer._proto.model_file import ModelFile
 
 
-def make_names_unique(model: Model) -> None:
+def make_names_unique(model: ModelFile) -> None:
     """Rename values in subgraphs. The main graph keeps its names, as does each first use."""
-    if len(model.census.graphs) > 1:
+    if len(model.index.graphs) > 1:
         _rename(model, model.graph, set(), {})
 
 
-def _rename(model: Model, graph: GraphProto, seen: set[str], outer: dict[str, str]) -> None:
+def _rename(model: ModelFile, graph: GraphProto, seen: set[str], outer: dict[str, str]) -> None:
     defined = names_defined(graph)
     clashes = {name: model.names.fresh(name) for name in defined if name in seen}
     seen.update(defined)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from onnx import AttributeProto, NodeProto, TensorProto, numpy_helper
 
-from onnx_importer._proto.model_file import Model
 from onnx_importer._tensors.arrays import from_array
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._tensors.weights import WeightStore, element_count, is_stub
@@ -63,14 +62,3 @@ def _as_tensor(attribute: AttributeProto) -> TensorProto | None:
             dims = [len(strings)]
             return TensorProto(data_type=TensorProto.STRING, dims=dims, string_data=strings)
     return None
-
-
-def literal_tensors(model: Model) -> dict[str, TensorProto]:
-    """Return the tensor of each initializer and Constant node, by value name."""
-    census = model.census
-    tensors = {t.name: t for graph in census.graphs for t in graph.initializer[:]}
-    for node in census.nodes.get(("", "Constant"), ()):
-        for attribute in node.attribute[:]:
-            if attribute.type == AttributeProto.TENSOR and node.output:
-                tensors[node.output[0]] = attribute.t
-    return tensors

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, GraphProto, NodeProto
 
 from onnx_importer._reporting.errors import printable, quote, shorten
 
@@ -50,49 +50,11 @@ def names_defined(graph: GraphProto) -> list[str]:
     return names
 
 
-def names_used(node: NodeProto) -> list[str]:
-    """Return every name that the node or anything in its subgraphs reads."""
-    names = node.input[:]
-    if node.attribute:
-        for graph in subgraphs(node):
-            names += [value.name for value in graph.output[:]]
-            for inner in graph.node[:]:
-                names += names_used(inner)
-    return names
-
-
 def replace_all(field: Any, items: Iterable[Any]) -> None:
     """Set a repeated field. Messages are copied, so later changes to the items are lost."""
     items = list(items)
     del field[:]
     field.extend(items)
-
-
-def find_attribute(node: NodeProto, name: str) -> AttributeProto | None:
-    for attribute in node.attribute[:]:
-        if attribute.name == name:
-            return attribute
-    return None
-
-
-def attribute_value(node: NodeProto, name: str, default: Any = None) -> Any:
-    """Return an attribute as a Python value, with text decoded."""
-    attribute = find_attribute(node, name)
-    if attribute is None:
-        return default
-    if attribute.type == AttributeProto.STRING:
-        return attribute.s.decode(errors="replace")
-    if attribute.type == AttributeProto.STRINGS:
-        return [text.decode(errors="replace") for text in attribute.strings]
-    return helper.get_attribute_value(attribute)
-
-
-def constant_tensor(node: NodeProto) -> TensorProto | None:
-    """Return the tensor of a Constant node in its normal form."""
-    if node.op_type != "Constant" or node.domain:
-        return None
-    attribute = find_attribute(node, "value")
-    return attribute.t if attribute is not None and attribute.HasField("t") else None
 
 
 def node_name(node: NodeProto) -> str:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 StrPath = str | os.PathLike[str]
+TARGET_NAMES = ("iree", "linalg", "tosa", "stablehlo")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,7 @@ class ImportOptions:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     frozen_inputs: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
+    target: str | None = None
     opset_version: int | None = None
     clear_domain: bool = False
     legalize: bool = True

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_importer._tensors.arrays import Array, from_array
 from onnx_importer._tensors.dtypes import DTYPES
-from onnx_importer._validate.iree import RawResult
+from onnx_importer._toolchains.iree import RawResult
 
 # Both sides round each step to the type, so narrow floats get a few units in the last place.
 _NARROW_FLOAT_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}

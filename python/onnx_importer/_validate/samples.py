@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from onnx_importer._graph import types
-from onnx_importer._proto.model_file import Model
-from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._graph.model import Model
+from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, printable, quote
 from onnx_importer._tensors.arrays import Array, numpy_dtype, with_lost_dtype
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -18,8 +18,8 @@ _DYNAMIC_SIZE = 2
 
 def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
     wanted = {}
-    for value in model.graph.input:
-        known = model.type_of(value.name)
+    for value in model.graph.inputs:
+        known = value.type
         if not isinstance(known, types.TensorType) or known.shape is None:
             raise OnnxImportError(
                 f"--validate needs ranked tensors, unlike {quote(value.name)}", code="bad-option"
@@ -42,7 +42,7 @@ def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
         if array.dtype != dtype or types.contradicts(known, types.TensorType(0, array.shape)):
             raise OnnxImportError(
                 f"{quote(name)} in {quote(archive)} is {array.dtype}{list(array.shape)}, but the "
-                f"input is {model.describe_type(name)}",
+                f"input is {printable(types.describe(known))}",
                 code="bad-option",
             )
     return {name: given[name] for name in wanted}

@@ -17,10 +17,12 @@ from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._system.worker import Worker
+from onnx_importer._targets import find_target
 from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._tensors.weights import byte_count
-from onnx_importer._validate import iree, reference
+from onnx_importer._toolchains import compile_module, iree
+from onnx_importer._validate import reference
 from onnx_importer._validate.comparison import Difference, compare
 from onnx_importer._validate.samples import sample_inputs
 from onnx_importer._write import Destination, Request
@@ -54,7 +56,8 @@ class Validation:
         imported = self._imported
         feeds = sample_inputs(imported.model, inputs)
         expected = self._expected(feeds, is_seeded=inputs is None)
-        if sum(map(byte_count, imported.emitted.resources.values())) > _MAX_INLINE_BYTES:
+        inline_bytes = sum(map(byte_count, imported.emitted.resources.values()))
+        if inline_bytes > _MAX_INLINE_BYTES and find_target(self._options).includes_iree:
             show("validating with the weights as parameters, since they are too large to compile")
             self._options = dataclasses.replace(self._options, externalize_params=True)
             actual = self._actual(run_pipeline(self._source, self._options, Report()), feeds)
@@ -62,7 +65,7 @@ class Validation:
             actual = self._actual(imported, feeds, written)
         wrong = []
         for value, difference in zip(
-            imported.model.graph.output, map(_compare, actual, expected), strict=True
+            imported.model.graph.outputs, map(_compare, actual, expected), strict=True
         ):
             verdict = "ok" if difference.matches else "MISMATCH"
             show(f"output {quote(value.name)}: {difference}: {verdict}")
@@ -127,7 +130,7 @@ class Validation:
             placement = dataclasses.replace(placement, parameters=placement.parameters | supplied)
             dataclasses.replace(imported, placement=placement, report=Report()).write(written)
         binary = self._directory / "module.vmfb"
-        iree.compile_module(Path(written.module).absolute(), binary)
+        compile_module(self._options.target, Path(written.module).absolute(), binary)
         arguments = [array for name, array in feeds.items() if name not in supplied]
         scopes = {} if written.parameters is None else {placement.scope: Path(written.parameters)}
         try:
@@ -143,10 +146,11 @@ class Validation:
         model, graph = self._imported.model, self._plain_copy.graph
         producers = {name: node for node in graph.node for name in node.output if name}
         outputs = [value.name for value in graph.output]
+        known = {v.name: v.type for node in model.graph.nodes for v in node.results}
         further = [
             name
             for name, node in producers.items()
-            if name not in outputs and node.op_type != "Constant" and _is_plain(model.type_of(name))
+            if name not in outputs and node.op_type != "Constant" and _is_plain(known.get(name))
         ]
         copy = self._copy_with_outputs(further)
         expected = self._run_reference(copy, feeds)
@@ -154,7 +158,7 @@ class Validation:
         actual = self._actual(run_pipeline(copy, options, Report()), feeds)
         differences = dict(zip([*outputs, *further], map(_compare, actual, expected), strict=True))
         # The import has sorted the nodes, which the file need not have.
-        for name in (name for node in model.graph.node for name in node.output):
+        for name in known:
             if name in producers and name in differences and not differences[name].matches:
                 return (
                     f"The first node that diverges is {describe_node(producers[name])}, "
@@ -173,7 +177,7 @@ def _is_complete(written: Request, uses_parameters: bool) -> bool:
     return all(path is not None and Destination(path).is_file for path in paths)
 
 
-def _is_plain(known: types.ValueType) -> bool:
+def _is_plain(known: types.ValueType | None) -> bool:
     if not isinstance(known, types.TensorType) or not types.is_ranked(known):
         return False
     return DTYPES[known.dtype].numpy is not None and 0 not in (known.shape or ())

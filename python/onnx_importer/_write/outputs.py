@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnx_importer._emit import Emitted, Placement
-from onnx_importer._proto.model_file import Model
+from onnx_importer._graph.model import Model
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
 from onnx_importer._settings.options import StrPath
@@ -98,24 +98,26 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
     if request.parameters is not None:
         is_safetensors = Path(request.parameters).suffix.lower() == ".safetensors"
         encode = safetensors_pieces if is_safetensors else irpa_pieces
-        pieces = encode(placement.parameters, model.weights)
+        pieces = encode(placement.parameters, model.file.weights)
         outputs.append(_Output(Destination(request.parameters), pieces, True))
     if request.depfile is not None:
-        sources = [*(file.spelled for file in model.source_files), *request.other_inputs]
+        sources = [*(file.spelled for file in model.file.source_files), *request.other_inputs]
         text = depfile_text(request.module, sources)
         outputs.append(_Output(Destination(request.depfile), [text], False))
     if request.is_bytecode:
-        pieces = bytecode_pieces(emitted, model.weights)
+        pieces = bytecode_pieces(emitted, model.file.weights)
     else:
         banner = [_ELIDED_BANNER] if placement.elides else []
-        pieces = [*banner, *text_pieces(emitted, model.weights, request.debug_info)]
+        pieces = [*banner, *text_pieces(emitted, model.file.weights, request.debug_info)]
     return [*outputs, _Output(Destination(request.module), pieces, request.is_bytecode)]
 
 
 def _protect_inputs(
     destinations: Sequence[Destination], model: Model, other_inputs: Sequence[StrPath]
 ) -> None:
-    inputs: dict[tuple[int, int], StrPath] = {f.identity: f.spelled for f in model.source_files}
+    inputs: dict[tuple[int, int], StrPath] = {
+        f.identity: f.spelled for f in model.file.source_files
+    }
     for path in filter(os.path.exists, other_inputs):
         inputs[os.stat(path).st_dev, os.stat(path).st_ino] = path
     taken = set()

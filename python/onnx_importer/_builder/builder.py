@@ -1,0 +1,251 @@
+"""Writes the nodes that replace one node.
+
+Decompositions write standard operators in the form of opset 13, or of the opset that introduced
+them. Each new node is upgraded to the model's opset and typed at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorProto, defs
+
+from onnx_importer._builder.operation import Operation
+from onnx_importer._builder.refusals import FaultyRuleError, InvalidNodeError, NeedsOpsetError
+from onnx_importer._builder.tensor import Extent, Tensor
+from onnx_importer._graph.attributes import Attributes, constant_attributes, make_attributes
+from onnx_importer._graph.editing import Cloner
+from onnx_importer._graph.nodes import NO_SUBGRAPHS, Graph, Node, Value
+from onnx_importer._graph.operands import is_random
+from onnx_importer._graph.types import ValueType
+from onnx_importer._infer import Sweep
+from onnx_importer._opsets.upgrades import upgrade_node
+from onnx_importer._proto.schemas import find_schema
+
+WRITTEN_OPSET = 13
+
+NodeKey: TypeAlias = tuple[Any, ...]
+
+
+def node_key(node: Node) -> NodeKey | None:
+    """Return a key that equal nodes share, or None for a node that cannot stand for another."""
+    is_single = len(node.outputs) == 1 and node.outputs[0] is not None
+    if not is_single or node.subgraphs or node.domain or is_random(node):
+        return None
+    return node.op_type, node.attributes, *node.inputs
+
+
+class Builder:
+    """Without a node to replace, it serves conditions, and refuses to add anything."""
+
+    def __init__(
+        self,
+        sweep: Sweep,
+        replaced: Node | None = None,
+        history: tuple[str, ...] = (),
+        earlier: Mapping[NodeKey, Node] | None = None,
+    ) -> None:
+        """`earlier` has finished nodes of the same graph, whose results can be used again."""
+        self.sweep = sweep
+        self.contents = sweep.contents
+        self.opset = sweep.model.opset
+        self.nodes: list[Node] = []  # the replacement so far
+        self.created: list[Node] = []  # those in its subgraphs too
+        self._replaced = replaced
+        self._history = history
+        self._graph = sweep.model.graph if replaced is None else replaced.graph
+        self._earlier = earlier or {}
+        self._shared: dict[NodeKey, Node] = {}
+
+    @property
+    def node(self) -> Operation:
+        """The node that is being replaced."""
+        return Operation(self, self._origin)
+
+    @property
+    def _origin(self) -> Node:
+        if self._replaced is None:
+            raise FaultyRuleError("a condition cannot add nodes")
+        return self._replaced
+
+    def view(self, node: Node) -> Operation:
+        return Operation(self, node)
+
+    def tensors(self, values: Iterable[Value]) -> list[Tensor]:
+        return [Tensor(self, value) for value in values]
+
+    def require_opset(self, opset: int) -> None:
+        if self.opset < opset:
+            raise NeedsOpsetError(opset)
+
+    # Operators
+
+    def op(self, op_type: str, /, *operands: Any, **attributes: Any) -> Tensor:
+        """Add an operator. An operand that is neither a Tensor nor None is an int64 constant."""
+        return self.ops(1, op_type, *operands, **attributes)[0]
+
+    def ops(self, count: int, op_type: str, /, *operands: Any, **attributes: Any) -> list[Tensor]:
+        self.require_opset(_first_opset(op_type))
+        inputs = self._values(operands)
+        subgraphs = {name: item for name, item in attributes.items() if isinstance(item, Graph)}
+        plain = make_attributes({n: item for n, item in attributes.items() if n not in subgraphs})
+        key = (op_type, plain, *inputs)
+        if count == 1 and not subgraphs and (same := self._find(key)) is not None:
+            return self.tensors(same.results)
+        node = self._new_node("", op_type, inputs, [True] * count, plain, subgraphs)
+        results = self.tensors(node.results)
+        if self.add([node], WRITTEN_OPSET) == [node] and node_key(node) is not None:
+            self._shared[key] = node
+        return results
+
+    def again(self, *operands: Any, results: int | None = None, **changed: Any) -> list[Any]:
+        """Add the replaced node again, with these operands. None removes an attribute.
+
+        Returns a Tensor for each of its first `results`, and None for an omitted one.
+        """
+        old = self._origin
+        attributes = make_attributes(old.attributes.without() | changed)
+        wanted = [value is not None for value in old.outputs[:results]]
+        subgraphs = {name: Cloner().graph(graph) for name, graph in old.subgraphs.items()}
+        inputs = self._values(operands)
+        node = self._new_node(old.domain, old.op_type, inputs, wanted, attributes, subgraphs)
+        self.add([node], self.opset)
+        return list(self.view(node).outputs)
+
+    def add(self, nodes: Sequence[Node], written_in: int) -> list[Node]:
+        """Add finished nodes in the form of some opset. Return them in the model's."""
+        self.created += nodes
+        upgraded = [new for node in nodes for new in upgrade_node(node, written_in, self.opset)]
+        self.created += (node for node in upgraded if node not in nodes)
+        for node in upgraded:
+            node.history = self._history
+            self._append(node)
+            if (misfit := self.sweep.misfits.get(node)) is not None:
+                what = f"its rewrite has an invalid {node.op_type}: {misfit}"
+                # A valid node's types always fit. Its sizes may not, as few schemas check those.
+                raise InvalidNodeError(what) if misfit.is_of_shapes else FaultyRuleError(what)
+        return upgraded
+
+    # Constants and vectors
+
+    def const(self, data: Any, dtype: int = TensorProto.INT64) -> Tensor:
+        attributes = constant_attributes(data, dtype)
+        key = ("Constant", attributes)
+        if (node := self._find(key)) is None:
+            node = self._shared[key] = self._new_node("", "Constant", [], [True], attributes, {})
+            node.results[0].set_tensor(node.attr("value"))
+            self.created.append(node)
+            self._append(node)
+        return Tensor(self, node.results[0])
+
+    def as_tensor(self, extent: Extent) -> Tensor:
+        return extent if isinstance(extent, Tensor) else self.const(extent)
+
+    def vector(self, extents: Sequence[Extent]) -> Tensor:
+        if not any(isinstance(extent, Tensor) for extent in extents):
+            return self.const(list(extents))
+        parts = [e.unsqueeze(0) if isinstance(e, Tensor) else self.const([e]) for e in extents]
+        return self.concat(parts, 0)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def arange(self, extent: Extent) -> Tensor:
+        if isinstance(extent, int) and extent <= 64:
+            return self.const(np.arange(extent))
+        return self.op("Range", 0, extent, 1)
+
+    def full(self, extents: Sequence[Extent], number: float, dtype: int) -> Tensor:
+        return self.const(number, dtype).expand(extents) if extents else self.const(number, dtype)
+
+    # Subgraphs
+
+    def inline(
+        self,
+        graph: Graph,
+        arguments: Sequence[Tensor] = (),
+        wanted: Sequence[Tensor] | None = None,
+        rename: Callable[[str], str] = str,
+    ) -> list[Tensor]:
+        """Add a copy of a graph's nodes. Return its results, or the copies of `wanted` values."""
+        cloner = Cloner(rename)
+        cloner.copies.update(zip(graph.inputs, (item.value for item in arguments), strict=False))
+        copies = [cloner.constant(value, self._graph) for value in graph.initializers]
+        copies += [cloner.node(node, self._graph) for node in graph.nodes]
+        self.created += copies
+        for node in copies:
+            self._append(node)
+        originals = graph.outputs if wanted is None else [item.value for item in wanted]
+        return self.tensors(cloner[value] for value in originals)
+
+    def subgraph(
+        self, argument_types: Sequence[ValueType], build: Callable[..., Sequence[Tensor]]
+    ) -> Graph:
+        """Return the graph of the nodes that `build` adds, given a Tensor for each argument."""
+        graph = Graph("body", [self._fresh("argument") for _ in argument_types])
+        self.sweep.set_arguments(graph, argument_types)
+        outer = self._graph, self.nodes, self._earlier, self._shared
+        self._graph, self.nodes, self._earlier, self._shared = graph, graph.nodes, {}, {}
+        try:
+            results: list[Value] = []
+            for result in build(*self.tensors(graph.inputs)):
+                # ONNX wants each result to have a node of its own in the graph.
+                producer = result.value.producer
+                is_own = producer is not None and producer.graph is graph
+                is_new = result.value not in results
+                results.append(result.value if is_own and is_new else self.copy(result).value)
+            graph.set_outputs(results)
+        finally:
+            self._graph, self.nodes, self._earlier, self._shared = outer
+        return graph
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        """Return a new value, which no other use shares."""
+        node = self._new_node("", "Identity", [tensor.value], [True], make_attributes({}), {})
+        self.add([node], self.opset)
+        return Tensor(self, node.results[0])
+
+    def _find(self, key: NodeKey) -> Node | None:
+        return self._shared.get(key) or self._earlier.get(key)
+
+    def _values(self, operands: Sequence[Any]) -> list[Value | None]:
+        values = [
+            None if item is None else (item if isinstance(item, Tensor) else self.const(item)).value
+            for item in operands
+        ]
+        while values and values[-1] is None:
+            values.pop()
+        return values
+
+    def _fresh(self, hint: str) -> Value:
+        return Value(f"{self._origin.name}/{hint}")
+
+    def _new_node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: list[Value | None],
+        wanted: Sequence[bool],
+        attributes: Attributes,
+        subgraphs: Mapping[str, Graph],
+    ) -> Node:
+        outputs = [self._fresh(op_type) if is_wanted else None for is_wanted in wanted]
+        name, graphs = self._origin.name, subgraphs or NO_SUBGRAPHS
+        node = Node(self._graph, domain, op_type, name, inputs, outputs, attributes, graphs)
+        node.history = self._history
+        return node
+
+    def _append(self, node: Node) -> None:
+        self.nodes.append(node)
+        self.sweep.visit(node)
+
+
+@cache
+def _first_opset(op_type: str) -> int:
+    for opset in range(WRITTEN_OPSET, defs.onnx_opset_version() + 1):
+        if find_schema("", op_type, opset) is not None:
+            return opset
+    raise FaultyRuleError(f"there is no operator {op_type}")

@@ -1,0 +1,91 @@
+"""A read-only view of one node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from onnx_importer._builder.refusals import InvalidNodeError
+from onnx_importer._builder.tensor import Tensor
+from onnx_importer._graph.nodes import Graph, Node, Value
+
+if TYPE_CHECKING:
+    from onnx_importer._builder.builder import Builder
+
+
+class Operation:
+    __slots__ = ("builder", "node")
+
+    def __init__(self, builder: Builder, node: Node) -> None:
+        self.builder = builder
+        self.node = node
+
+    @property
+    def op_type(self) -> str:
+        return self.node.op_type
+
+    @property
+    def opset(self) -> int:
+        """The model's default opset."""
+        return self.builder.opset
+
+    @property
+    def x(self) -> Tensor:
+        """The first operand."""
+        return self.operand(0)
+
+    @property
+    def y(self) -> Tensor:
+        """The first result."""
+        if (result := self.result(0)) is None:
+            raise InvalidNodeError("it lacks its first result")
+        return result
+
+    def has(self, index: int) -> bool:
+        return self.node.input(index) is not None
+
+    def operand(self, index: int) -> Tensor:
+        if (value := self.node.input(index)) is None:
+            raise InvalidNodeError(f"it lacks operand {index}")
+        return Tensor(self.builder, value)
+
+    def optional(self, index: int) -> Tensor | None:
+        return self._handle(self.node.input(index))
+
+    def result(self, index: int) -> Tensor | None:
+        return self._handle(self.node.output(index))
+
+    @property
+    def inputs(self) -> list[Tensor | None]:
+        return list(map(self._handle, self.node.inputs))
+
+    @property
+    def outputs(self) -> list[Tensor | None]:
+        return list(map(self._handle, self.node.outputs))
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The operands that are not omitted."""
+        return [Tensor(self.builder, value) for value in self.node.inputs if value is not None]
+
+    @property
+    def results(self) -> list[Tensor]:
+        """The results that are not omitted."""
+        return [Tensor(self.builder, value) for value in self.node.results]
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return self.node.attr(name, default)
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """All attributes, with the subgraphs."""
+        plain = {name: v for name, v in self.node.attributes.values.items() if v is not None}
+        return {**plain, **self.node.subgraphs}
+
+    def subgraph(self, name: str) -> Graph:
+        if name not in self.node.subgraphs:
+            raise InvalidNodeError(f"it lacks the attribute {name}")
+        return self.node.subgraphs[name]
+
+    def _handle(self, value: Value | None) -> Tensor | None:
+        return None if value is None else Tensor(self.builder, value)

@@ -1,0 +1,89 @@
+"""Builds graphs from protobuf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from onnx_importer._graph.attributes import NO_ATTRIBUTES, Attributes, shared_attributes
+from onnx_importer._graph.nodes import NO_SUBGRAPHS, Graph, Node, Value
+from onnx_importer._graph.types import ValueType, of_tensor
+
+_GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+
+
+class _Values(dict[str, Value | None]):
+    """A name that nothing defines stands for a value from outside."""
+
+    def __missing__(self, name: str) -> Value:
+        value = self[name] = Value(name)
+        return value
+
+
+class GraphReader:
+    """Names must be unique across subgraphs, so that one table serves all scopes."""
+
+    def __init__(self, known: Mapping[str, Value] | None = None, has_weights: bool = True) -> None:
+        self.values = _Values({**(known or {}), "": None})
+        self._has_weights = has_weights
+        self._literal_types: dict[Attributes, ValueType] = {}
+
+    def read_graph(self, proto: GraphProto) -> Graph:
+        graph = Graph(proto.name, [self._define(item.name) for item in proto.input[:]])
+        for tensor in proto.initializer[:]:
+            value = self._define(tensor.name)
+            value.set_tensor(tensor)
+            value.is_weight = self._has_weights
+            graph.initializers.append(value)
+        graph.nodes = self.read_nodes(proto.node[:], graph)
+        results = (self.values[item.name] for item in proto.output[:])
+        graph.set_outputs(value for value in results if value is not None)
+        return graph
+
+    def read_nodes(self, protos: Iterable[NodeProto], graph: Graph) -> list[Node]:
+        values, nodes = self.values, []
+        for proto in protos:
+            attributes, subgraphs = NO_ATTRIBUTES, NO_SUBGRAPHS
+            if given := proto.attribute[:]:
+                attributes, subgraphs = self._read_attributes(given)
+            inputs = [values[name] for name in proto.input[:]]
+            names, op_type = proto.output[:], proto.op_type
+            outputs = [Value(name) if name else None for name in names]
+            values.update(zip(names, outputs, strict=True))
+            name = proto.name or next(filter(None, names), "")
+            node = Node(graph, proto.domain, op_type, name, inputs, outputs, attributes, subgraphs)
+            if op_type == "Constant" and not node.domain:
+                self._read_literal(node)
+            nodes.append(node)
+        return nodes
+
+    def _define(self, name: str) -> Value:
+        value = Value(name)
+        if name:
+            self.values[name] = value
+        return value
+
+    def _read_attributes(
+        self, protos: list[AttributeProto]
+    ) -> tuple[Attributes, Mapping[str, Graph]]:
+        plain = [proto for proto in protos if proto.type not in _GRAPH_KINDS]
+        attributes = shared_attributes(plain)
+        if len(plain) == len(protos):
+            return attributes, NO_SUBGRAPHS
+        subgraphs = {}
+        for proto in protos:
+            if proto.type == AttributeProto.GRAPH:
+                subgraphs[proto.name] = self.read_graph(proto.g)
+            for index, graph in enumerate(proto.graphs):
+                subgraphs[f"{proto.name} {index:09}"] = self.read_graph(graph)
+        return attributes, subgraphs
+
+    def _read_literal(self, node: Node) -> None:
+        attribute, value = node.attributes.protos.get("value"), node.output(0)
+        if value is None or attribute is None or not attribute.HasField("t"):
+            return
+        value.tensor, value.is_weight = node.attr("value"), self._has_weights
+        if node.attributes not in self._literal_types:
+            self._literal_types[node.attributes] = of_tensor(attribute.t)
+        value.type = self._literal_types[node.attributes]

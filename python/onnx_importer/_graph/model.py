@@ -1,0 +1,21 @@
+"""The model between the stages that read it and those that write it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx_importer._graph.nodes import Graph
+from onnx_importer._graph.types import ValueType
+from onnx_importer._proto.model_file import ModelFile
+
+
+@dataclass
+class Model:
+    graph: Graph
+    opsets: dict[str, int]
+    signature: dict[str, ValueType]  # the file's inputs and outputs, with its names for sizes
+    file: ModelFile
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]

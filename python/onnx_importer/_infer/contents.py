@@ -1,0 +1,140 @@
+"""Computes what small values hold, on demand, and keeps it in `Value.contents`.
+
+A scalar or vector of int64, int32 or bool is a Vector, of which only some entries may be known.
+Any other value is an array if all of it is known, and else None.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import TypeAlias
+
+import numpy as np
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper
+
+from onnx_importer._graph import types
+from onnx_importer._graph.model import Model
+from onnx_importer._graph.nodes import NOT_COMPUTED, Node, Value
+from onnx_importer._graph.operands import is_random
+from onnx_importer._graph.to_proto import node_to_proto, placeholders
+from onnx_importer._infer import vectors
+from onnx_importer._infer.vectors import Vector
+from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
+from onnx_importer._tensors.arrays import Array, numpy_dtype, to_array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import is_stub
+
+Known: TypeAlias = Vector | Array | None
+
+
+class Contents:
+    def __init__(self, model: Model, reads_shapes: bool) -> None:
+        self._model = model
+        self._reads_shapes = reads_shapes
+        # Equal Constant nodes share one tensor. Holding it keeps its id from being used again.
+        self._literals: dict[int, tuple[TensorProto, Known]] = {}
+
+    def vector(self, value: Value) -> Vector | None:
+        known = self.of(value)
+        return known if isinstance(known, tuple) else None
+
+    def array(self, value: Value) -> Array | None:
+        """Return the contents, if all of them are known."""
+        known = self.of(value)
+        if not isinstance(known, tuple):
+            return known
+        if not all(isinstance(entry, int) for entry in known):
+            return None
+        dtype, shape = types.innermost(value.type)
+        return np.array(known, numpy_dtype(dtype)).reshape(-1 if shape else ())
+
+    def of(self, value: Value) -> Known:
+        pending = [value] if value.contents is NOT_COMPUTED else []
+        while pending:  # not recursive: chains can be of any length
+            current = pending[-1]
+            if current.contents is not NOT_COMPUTED:
+                pending.pop()
+            elif current.tensor is not None:
+                current.contents = self._literal(current.tensor)
+            elif (node := _foldable_producer(current)) is None:
+                current.contents = None
+            elif missing := [item for item in _read_by(node) if item.contents is NOT_COMPUTED]:
+                pending += missing
+            else:
+                current.contents = self._compute(current, node)
+        known: Known = value.contents
+        return known
+
+    def _literal(self, tensor: TensorProto) -> Known:
+        if id(tensor) not in self._literals:
+            is_readable = not is_stub(tensor) and tensor.data_type != TensorProto.STRING
+            known = _from_array(to_array(tensor), tensor.data_type) if is_readable else None
+            self._literals[id(tensor)] = tensor, known
+        return self._literals[id(tensor)][1]
+
+    def _compute(self, value: Value, node: Node) -> Known:
+        if node.op_type in ("Shape", "Size"):
+            operand = node.input(0)
+            shape = None if operand is None else types.innermost(operand.type).shape
+            is_known = shape is not None and self._reads_shapes
+            return vectors.of_shape(node, shape or ()) if is_known else None
+        if (result := vectors.compute(node, value)) is not None:
+            return result
+        return self._evaluate(value, node)
+
+    def _evaluate(self, value: Value, node: Node) -> Known:
+        expected, read = types.innermost(value.type), _read_by(node)
+        arrays = {operand: self.array(operand) for operand in read}
+        if any(array is None for array in arrays.values()):
+            return None
+        if expected.dtype not in DTYPES or expected.dtype == TensorProto.STRING:
+            return None
+        # Over a second to import, and plain shape arithmetic never gets here.
+        from onnx.reference import ReferenceEvaluator
+
+        inputs, outputs = placeholders("x", node.inputs), placeholders("y", node.outputs)
+        proto = node_to_proto(node, inputs, outputs)
+        if node.op_type == "CastLike":
+            proto.op_type = "Cast"
+            proto.attribute.append(helper.make_attribute("to", expected.dtype))
+            del proto.input[1:]
+        feeds = dict(zip(filter(None, proto.input), (arrays[item] for item in read), strict=True))
+        graph = GraphProto(
+            node=[proto],
+            input=[ValueInfoProto(name=name) for name in feeds],
+            output=[ValueInfoProto(name=outputs[node.outputs.index(value)])],
+        )
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                (result,) = ReferenceEvaluator(graph, opsets=self._model.opsets).run(None, feeds)
+                array = np.asarray(result).astype(numpy_dtype(expected.dtype))
+        except Exception:  # what the evaluator cannot do stays in the graph
+            return None
+        fits = not types.contradicts(expected, types.TensorType(0, array.shape))
+        is_usable = fits and array.size <= MAX_FOLDED_ELEMENTS
+        return _from_array(array, expected.dtype) if is_usable else None
+
+
+def _from_array(array: Array, dtype: int) -> Known:
+    if dtype in vectors.RANGES and array.ndim <= 1:
+        return tuple(array.astype(np.int64).reshape(-1).tolist())
+    return array
+
+
+def _foldable_producer(value: Value) -> Node | None:
+    node = value.producer
+    if node is None or node.domain or node.subgraphs or is_random(node):
+        return None
+    shape = types.static_shape(value.type)
+    is_small = shape is not None and math.prod(shape) <= MAX_FOLDED_ELEMENTS
+    # NonZero's size is unknown in advance, but its operand bounds it.
+    return node if is_small or node.op_type == "NonZero" else None
+
+
+def _read_by(node: Node) -> list[Value]:
+    """Return the operands whose contents matter, and not only their types."""
+    if node.op_type in ("Shape", "Size"):
+        return []
+    operands = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
+    return [value for value in operands if value is not None]

@@ -1,0 +1,44 @@
+"""Operators whose operands broadcast. onnx knows the result only where two symbols are equal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+from itertools import zip_longest
+
+from onnx_importer._graph import sizes
+from onnx_importer._graph.types import Dim, Shape
+from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
+
+_ELEMENTWISE = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
+    Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
+
+
+def broadcast(shapes: Iterable[Shape]) -> Shape:
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(reduce(_broadcast_dim, column) for column in columns)[::-1]
+
+
+def _broadcast_dim(a: Dim, b: Dim) -> Dim:
+    if a is not None and b is not None:
+        return sizes.broadcast(a, b)
+    return next((dim for dim in (a, b) if isinstance(dim, int) and dim != 1), None)
+
+
+def matrix_product(a: Shape, b: Shape) -> Shape:
+    return (*broadcast([a[:-2], b[:-2]]), *a[-2:-1], *b[1:][-1:])
+
+
+def _elementwise(x: Operands) -> Shape:
+    if x.attr("broadcast") is not None:  # before opset 7, the second operand had an axis
+        raise UnknownError
+    return broadcast(map(x.shape, range(len(x))))
+
+
+TABLE: dict[str, Transfer] = {
+    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    "Expand": lambda x: broadcast([x.shape(0), x.vector(1)]),
+    "MatMul": lambda x: matrix_product(x.shape(0), x.shape(1)),
+    "MatMulInteger": lambda x: matrix_product(x.shape(0), x.shape(1)),
+    "QLinearMatMul": lambda x: matrix_product(x.shape(0), x.shape(3)),
+}

@@ -1,0 +1,31 @@
+"""Operators whose result need not be a ranked tensor, and which onnx then leaves untyped."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from onnx_importer._graph.types import TensorType, ValueType, Wrapper
+from onnx_importer._infer.operators.operands import Operands, Transfer
+
+
+def _empty_sequence(x: Operands) -> list[ValueType]:
+    return [Wrapper("sequence", TensorType(x.attr("dtype", TensorProto.FLOAT), None), empty=True)]
+
+
+def _insert(x: Operands) -> list[ValueType]:
+    sequence = x.type(0)
+    is_first = isinstance(sequence, Wrapper) and sequence.empty
+    return [Wrapper("sequence", x.type(1))] if is_first else []
+
+
+def _cast(x: Operands) -> list[ValueType]:
+    dtype = x.attr("to")
+    return [TensorType(dtype, None)] if isinstance(dtype, int) else []  # a name, before opset 6
+
+
+TABLE: dict[str, Transfer] = {
+    "Cast": _cast,
+    "Identity": lambda x: [x.type(0)],
+    "SequenceEmpty": _empty_sequence,
+    "SequenceInsert": _insert,
+}

@@ -1,0 +1,116 @@
+"""Transposed and integer convolutions, in terms of a plain Conv."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.formulas.quantization import centred, quantize
+from onnx_importer._ops.formulas.windows import Geometry, Window, pad_spatial
+
+
+@decomposition("ConvTranspose")
+def transpose_as_conv(
+    b: Builder,
+    x: Tensor,  # [batch, inputs, *sizes]
+    w: Tensor,  # [inputs, outputs / group, *kernel]
+    bias: Tensor | None,
+    *,
+    geometry: Geometry,
+    group: int,
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+) -> Tensor:
+    """Spread the data out with zeros, and convolve it with the mirrored kernel."""
+    inputs, outputs, *kernel = w.sizes
+    windows, spread, pads = geometry.windows(x), x, []
+    for window, size, extra in zip(windows, kernel, output_padding or [0] * x.rank, strict=False):
+        reach, wanted = window.reach(size), output_shape and output_shape[window.axis - x.rank]
+        before, after = window.before, window.after
+        if output_shape or geometry.pads_same:
+            excess = extra + reach - window.stride
+            if isinstance(wanted, int):
+                excess += x.size(window.axis) * window.stride - wanted
+            before, after = _cuts(geometry, excess if output_shape else max(excess, 0))
+        # Spreading leaves stride - 1 zeros after the last element.
+        pads.append((reach - 1 - before, reach - window.stride - after + extra))
+        spread, w = _spread(b, spread, window), w.flip(window.axis)
+    for window, (before, after) in zip(windows, pads, strict=True):
+        if min(before, after) < 0:
+            spread = spread.slice(window.axis, max(-before, 0), after if after < 0 else None)
+    padded = pad_spatial(b, spread, [(max(before, 0), max(after, 0)) for before, after in pads])
+    swapped = w.reshape([group, inputs // group, outputs, *kernel]).move_axis(1, 2)
+    filters = swapped.reshape([group * outputs, inputs // group, *kernel])
+    return b.op("Conv", padded, filters, bias, group=group, dilations=geometry.dilations or None)
+
+
+def _cuts(geometry: Geometry, excess: int) -> tuple[int, int]:
+    """Return how much of the full result is cut from each end. A shortfall is added at the end."""
+    if excess < 0:
+        return 0, excess
+    half = excess // 2
+    return (half, excess - half) if geometry.auto_pad == "SAME_UPPER" else (excess - half, half)
+
+
+def _spread(b: Builder, x: Tensor, window: Window) -> Tensor:
+    if window.stride == 1:
+        return x
+    extents = x.extents()
+    extents[window.axis] = extents[window.axis] * window.stride
+    pads = [0] * 2 * (x.rank + 1)
+    pads[x.rank + window.axis + 2] = window.stride - 1
+    return b.op("Pad", x.unsqueeze(window.axis + 1), pads).reshape(extents)
+
+
+@decomposition("ConvInteger")
+def integer_conv(
+    b: Builder,
+    x: Tensor,
+    w: Tensor,
+    x_zero_point: Tensor | None,
+    w_zero_point: Tensor | None,
+    *,
+    geometry: Geometry,
+    group: int,
+) -> Tensor:
+    data = centred(x, x_zero_point, T.INT32)
+    weights = centred(w, None if w_zero_point is None else _by_filter(w_zero_point, 0, w), T.INT32)
+    pads = [geometry.padding(x, window, w.extent(window.axis)) for window in geometry.windows(x)]
+    # Conv takes no integers, and floats hold these sums exactly up to 2**24.
+    return b.op(
+        "Conv",
+        pad_spatial(b, data, pads).cast(T.FLOAT),
+        weights.cast(T.FLOAT),
+        group=group,
+        dilations=geometry.dilations or None,
+        strides=geometry.strides or None,
+    ).cast(T.INT32)
+
+
+@decomposition("QLinearConv")
+def quantized_conv(
+    b: Builder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None,
+    *,
+    geometry: Geometry,
+    group: int,
+) -> Tensor:
+    sums = integer_conv(b, x, w, x_zero_point, w_zero_point, geometry=geometry, group=group)
+    biased = sums if bias is None else sums + _by_filter(bias, 1, x)
+    real = biased.cast(T.FLOAT) * (x_scale * _by_filter(w_scale, 1, x))
+    return quantize(real, y_scale, y_zero_point, y_zero_point.dtype)
+
+
+def _by_filter(parameter: Tensor, axis: int, tensor: Tensor) -> Tensor:
+    return parameter.along(axis, tensor.rank) if parameter.rank else parameter

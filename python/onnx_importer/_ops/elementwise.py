@@ -1,0 +1,46 @@
+"""Elementwise operators, and Range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import Results, decomposition
+
+# Below this, 1 + x would round digits of x away, so a series takes over.
+_SERIES_BELOW = 0.25
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """Evaluate by Horner's rule, with the constant term first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return result
+
+
+@decomposition("Log1p")
+def log1p(b: Builder, data: Tensor) -> Tensor:
+    x = data.widened()
+    ratio = x / (x + 2)
+    terms = 11 if x.dtype == T.DOUBLE else 5
+    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    is_small = x.apply("Abs") < _SERIES_BELOW
+    return is_small.where(x * (series / (x + 2)), (x + 1).apply("Log")).cast(data.dtype)
+
+
+@decomposition("Expm1")
+def expm1(b: Builder, data: Tensor) -> Tensor:
+    x = data.widened()
+    terms = 13 if x.dtype == T.DOUBLE else 7
+    series = x * _polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
+    return (x.apply("Abs") < _SERIES_BELOW).where(series, x.apply("Exp") - 1).cast(data.dtype)
+
+
+@decomposition("Range")
+def range_of_scalars(b: Builder, *bounds: Tensor, **attributes: Any) -> Results:
+    return b.again(*(bound.scalar() for bound in bounds))

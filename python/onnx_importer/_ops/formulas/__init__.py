@@ -1,0 +1,1 @@
+"""Arithmetic that the decompositions of several operators share."""

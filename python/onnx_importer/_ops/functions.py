@@ -1,0 +1,86 @@
+"""The function bodies that the standard gives for some of its operators."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx import FunctionProto, NodeProto, TypeProto
+
+from onnx_importer._builder import Builder, DeclinedError, Tensor
+from onnx_importer._graph import types
+from onnx_importer._graph.from_proto import GraphReader
+from onnx_importer._graph.nodes import Operator
+from onnx_importer._graph.to_proto import node_to_proto, placeholders
+from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._opsets.upgrades import upgrade_nodes
+from onnx_importer._proto.constants import normalize_constant, use_raw_data
+from onnx_importer._proto.graphs import walk_nodes
+from onnx_importer._proto.instantiate import instantiate
+from onnx_importer._proto.names import UniqueNames
+from onnx_importer._proto.schemas import find_schema
+from onnx_importer._reporting.errors import one_line
+
+
+def has_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
+    # onnx's stubs lack the function members.
+    schema: Any = find_schema(*operator, opsets.get(operator[0], 0))
+    return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
+
+
+@decomposition(since=1, only_if=has_body)
+def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    model, node = b.sweep.model, b.node.node
+    opset = model.opsets[node.domain]
+    schema = find_schema(*node.operator, opset)
+    assert schema is not None
+    call = node_to_proto(node, placeholders("x", operands), placeholders("y", node.outputs))
+    function = _body(schema, opset, call, operands)
+    # Some schemas give a body no imports, or older ones than it is written in.
+    imported = next((entry.version for entry in function.opset_import if not entry.domain), 0)
+    written_in = max(imported, 0 if node.domain else schema.since_version)
+    b.require_opset(written_in)
+
+    del call.output[len(function.output) :]
+    defaults = {k: a.default_value for k, a in schema.attributes.items() if a.default_value.type}
+    protos, _ = instantiate(function, call, UniqueNames([*call.input, *call.output]), defaults)
+    for proto in walk_nodes(protos):
+        proto.name = node.name
+        if proto.op_type == "Constant":
+            normalize_constant(proto, model.file.weights)
+        for attribute in proto.attribute:
+            if attribute.HasField("t"):
+                use_raw_data(attribute.t)
+    given = {
+        x: item.value for x, item in zip(call.input, operands, strict=True) if item is not None
+    }
+    reader = GraphReader(given, has_weights=False)
+    b.add(upgrade_nodes(reader.read_nodes(protos, node.graph), written_in, b.opset), b.opset)
+    results = (reader.values[name] for name in call.output)
+    return [None if value is None else Tensor(b, value) for value in results]
+
+
+def _body(
+    schema: Any, opset: int, call: NodeProto, operands: Sequence[Tensor | None]
+) -> FunctionProto:
+    depends_on_node = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if depends_on_node
+        else schema.function_opset_versions
+    )
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if depends_on_node:
+        protos = [TypeProto() if item is None else types.to_proto(item.type) for item in operands]
+        try:
+            serialized = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), [proto.SerializeToString() for proto in protos]
+            )
+        except Exception as error:  # the builders raise several kinds
+            raise DeclinedError(f"onnx gives no function body: {one_line(error)}") from error
+    else:
+        serialized = schema.get_function_with_opset_version(version)
+    function = FunctionProto.FromString(serialized)
+    if not function.node:
+        raise DeclinedError(f"onnx gives no function body for this form of {call.op_type}")
+    return function

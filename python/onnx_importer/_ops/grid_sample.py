@@ -1,0 +1,74 @@
+"""GridSample, as a weighted sum of gathered neighbours."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.formulas.interpolation import cubic_weights
+
+
+class _Tap(NamedTuple):
+    position: Tensor
+    weight: Tensor
+
+
+@decomposition("GridSample")
+def as_gather(
+    b: Builder,
+    x: Tensor,  # [batch, channels, *sizes]
+    grid: Tensor,  # [batch, *new sizes, coordinates]
+    *,
+    align_corners: int,
+    mode: str,
+    padding_mode: str,
+) -> Tensor:
+    batch, channels, *extents = x.extents()
+    points = grid.widened().reshape([batch, 1, -1, len(extents)])
+    flat = x.widened().reshape([batch, channels, -1])
+    # A point's coordinates are in the reverse order of the axes.
+    coordinates = [points.take(index, 3) for index in reversed(range(len(extents)))]
+    taps = [
+        _taps(along, b.as_tensor(extent), mode.removeprefix("bi"), padding_mode, align_corners)
+        for along, extent in zip(coordinates, extents, strict=True)
+    ]
+    terms = []
+    for corner in itertools.product(*taps):
+        index, weight = corner[0]
+        for tap, extent in zip(corner[1:], extents[1:], strict=True):
+            index, weight = index * extent + tap.position, weight * tap.weight
+        picked = b.op("GatherElements", flat, index.expand([1, channels, 1]), axis=2)
+        terms.append(picked * weight.cast(flat.dtype))
+    total = sum(terms[1:], terms[0])
+    return total.reshape([batch, channels, *grid.extents()[1:-1]]).cast(x.dtype)
+
+
+def _taps(relative: Tensor, size: Tensor, mode: str, padding: str, aligns: int) -> list[_Tap]:
+    """Return the neighbours along one axis of coordinates that run from -1 to 1."""
+    length, margin = size.cast(relative.dtype), 0 if aligns else 0.5
+    span = length - 1 + 2 * margin
+    position = (relative + 1) * span / 2 - margin
+
+    def reflected(value: Tensor) -> Tensor:
+        period = (span * 2).apply("Max", 1)
+        folded = value + margin - ((value + margin) / period).apply("Floor") * period
+        return folded.apply("Min", period - folded) - margin
+
+    def tap(place: Tensor, weight: Tensor) -> _Tap:
+        inside = (reflected(place) if padding == "reflection" else place).clamp(0, length - 1)
+        weight = inside.equals(place).where(weight, 0) if padding == "zeros" else weight
+        return _Tap(inside.apply("Round").cast(T.INT64), weight)
+
+    if mode == "nearest":
+        position = reflected(position) if padding == "reflection" else position
+        return [tap(position.apply("Round"), position.like(1))]
+    base, taps = position.apply("Floor"), []
+    for offset in (0, 1) if mode == "linear" else (-1, 0, 1, 2):
+        distance = (base + offset - position).apply("Abs")
+        weight = 1 - distance if mode == "linear" else cubic_weights(distance, -0.75)
+        taps.append(tap(base + offset, weight))
+    return taps

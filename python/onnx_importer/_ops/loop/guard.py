@@ -1,0 +1,55 @@
+"""Step 2: a Loop of unknown length, as counted Loops that idle once it is done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_importer._builder import END, Builder, Extent, Tensor
+from onnx_importer._graph.types import innermost
+from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop
+
+# Without a small limit, Loops of these lengths are nested. That allows 2**32 iterations, and
+# wastes at most about a thousand after the last.
+_NESTED_TRIPS = (256, 256, 256, 256)
+_MAX_FLAT_TRIPS = sum(_NESTED_TRIPS)
+
+
+def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
+    """Return the number of iterations, then the last value of each carried tensor.
+
+    The state is whether the Loop is still running, the iterations so far, and those tensors.
+    """
+    positions, all_types = loop.tensor_positions, loop.carried_types
+    initial = [loop.initial[position] for position in positions]
+    updated = [loop.updated[position] for position in positions]
+    tensor_types = [all_types[position] for position in positions]
+    state_types = [FLAG_TYPE, INDEX_TYPE, *tensor_types]
+    limit = b.const(END) if loop.limit is None else loop.limit.scalar()
+    is_flat = limit.is_known and limit.as_int() <= _MAX_FLAT_TRIPS
+    # An If would lose dynamic sizes. If none of them changes, a Where can take its place.
+    is_dynamic = not all(loop.carried[position].is_static for position in positions)
+    keeps_sizes = all(None not in (innermost(item).shape or ()) for item in tensor_types)
+    selects = is_flat and is_dynamic and keeps_sizes
+
+    def iterate(index: Tensor, *tensors: Tensor) -> list[Tensor]:
+        wanted = [loop.condition_out, *updated]
+        condition, *new = loop.run_body(index, loop.with_sequences(tensors), wanted)
+        return [condition.scalar() & (index + 1 < limit), index + 1, *new]
+
+    def iterate_if_running(state: list[Tensor]) -> list[Tensor]:
+        running, *rest = state
+        if selects:
+            # An idle iteration repeats the first, which is known to be safe.
+            new = iterate(*map(running.where, rest, [0, *initial]))
+            return list(map(running.where, new, state))
+        busy, idle = b.subgraph([], lambda: iterate(*rest)), b.subgraph([], lambda: state)
+        return b.ops(len(state), "If", running, then_branch=busy, else_branch=idle)
+
+    def nest(lengths: Sequence[Extent], state: list[Tensor]) -> list[Tensor]:
+        if not lengths:
+            return iterate_if_running(state)
+        trips = state[0].where(b.as_tensor(lengths[0]), 0)
+        return counted_loop(b, trips, state, state_types, lambda _, inner: nest(lengths[1:], inner))
+
+    starts = limit > 0 if loop.condition is None else (limit > 0) & loop.condition.scalar()
+    return nest([limit] if is_flat else _NESTED_TRIPS, [starts, b.const(0), *initial])[1:]

@@ -1,0 +1,89 @@
+"""Reading and writing Loop nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Extent, InvalidNodeError, Operation, Tensor
+from onnx_importer._graph.types import TensorType, ValueType, Wrapper
+from onnx_importer._infer import is_counted
+from onnx_importer._infer.sweep import outside_of
+
+INDEX_TYPE = TensorType(T.INT64, ())
+FLAG_TYPE = TensorType(T.BOOL, ())
+
+
+class LoopParts:
+    """The values of a Loop and of its body, by their roles."""
+
+    def __init__(self, node: Operation) -> None:
+        self.node, self.body = node, node.subgraph("body")
+        # Outside of the body
+        self.limit, self.condition = node.optional(0), node.optional(1)
+        self.initial = [node.operand(index) for index in range(2, len(node.inputs))]
+        arguments, results = map(node.builder.tensors, (self.body.inputs, self.body.outputs))
+        if len(arguments) != 2 + len(self.initial) or len(results) <= len(self.initial):
+            raise InvalidNodeError("its body does not fit its operands")
+        # The body's arguments
+        self.index, self.condition_in, *self.carried = arguments
+        # The body's results
+        self.condition_out = results[0]
+        self.updated = results[1 : 1 + len(self.initial)]
+        self.scanned = results[1 + len(self.initial) :]
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether it surely runs just as many times as its limit says."""
+        return self.limit is not None and is_counted(self.node.node, self.node.builder.contents)
+
+    @property
+    def carried_types(self) -> list[ValueType]:
+        """The types that hold in every iteration. A size that may change is None."""
+        return [outside_of(self.body, tensor.type) for tensor in self.carried]
+
+    @property
+    def tensor_positions(self) -> list[int]:
+        """The positions of the carried values that are not sequences."""
+        return [i for i, item in enumerate(self.carried) if not isinstance(item.type, Wrapper)]
+
+    @property
+    def collects(self) -> bool:
+        return bool(self.scanned) or len(self.tensor_positions) < len(self.carried)
+
+    def is_inside(self, tensor: Tensor) -> bool:
+        return any(value is tensor.value for value in self.body.values())
+
+    def with_sequences(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return a state of these tensors, in which each sequence is as it was at first.
+
+        That suits a body that only appends to them, and whose appends are then left unused.
+        """
+        given = dict(zip(self.tensor_positions, tensors, strict=False))
+        return [given.get(position, first) for position, first in enumerate(self.initial)]
+
+    def run_body(
+        self, index: Tensor, state: Sequence[Tensor], wanted: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Add one iteration's nodes, and return what the body's `wanted` values are in it."""
+        b = self.node.builder
+        pairs = ((index, self.index), (b.const(True, T.BOOL), self.condition_in))
+        counters = [new.reshape([1]) if old.rank else new for new, old in pairs]
+        return b.inline(self.body, [*counters, *state], wanted)
+
+
+def counted_loop(
+    b: Builder,
+    trips: Extent,
+    initial: Sequence[Tensor],
+    state_types: Sequence[ValueType],
+    step: Callable[[Tensor, list[Tensor]], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Add a Loop whose condition is always true. `step` gives the new state, then scan outputs."""
+
+    def body(index: Tensor, running: Tensor, *state: Tensor) -> list[Tensor]:
+        return [b.copy(running), *step(index, list(state))]
+
+    graph = b.subgraph([INDEX_TYPE, FLAG_TYPE, *state_types], body)
+    return b.ops(len(graph.outputs) - 1, "Loop", trips, b.const(True, T.BOOL), *initial, body=graph)

@@ -1,0 +1,44 @@
+"""The modes of Pad that copy from the data, as a Gather along each axis."""
+
+from __future__ import annotations
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import decomposition, unsupported
+
+
+@decomposition("Pad")
+def as_gather(
+    b: Builder,
+    data: Tensor,
+    pads: Tensor,
+    constant_value: Tensor | None,  # which only the constant mode reads
+    axes: Tensor | None,
+    *,
+    mode: str,
+) -> Tensor:
+    if mode not in ("edge", "reflect", "wrap"):
+        raise unsupported(b.node, f"the mode {mode}")
+    result, chosen = data, range(data.rank) if axes is None else axes.ints()
+    for position, axis in enumerate(chosen):
+        before, after = pads.entry(position), pads.entry(position + len(chosen))
+        if before.known == 0 and after.known == 0:
+            continue
+        # Negative amounts cut first, and the borders come from what is left.
+        first = (-before).apply("Max", 0)
+        kept = after.apply("Min", 0) - first + data.extent(axis)
+        length = b.node.y.shape[axis]
+        source = b.arange(length if isinstance(length, int) else before + after + data.extent(axis))
+        source -= before.apply("Max", 0)
+        result = result.take(_folded(source, kept, mode) + first, axis)
+    return result
+
+
+def _folded(source: Tensor, size: Tensor, mode: str) -> Tensor:
+    """Bring positions outside of an axis back into it."""
+    if mode == "edge":
+        return source.clamp(0, size - 1)
+    if mode == "wrap":
+        return source.apply("Mod", size)
+    period = (size * 2 - 2).apply("Max", 1)
+    source = source.apply("Mod", period)
+    return source.apply("Min", period - source)

@@ -1,0 +1,176 @@
+"""RNN, GRU and LSTM, as a Loop over time for each direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, InvalidNodeError, Operation, Tensor
+from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
+from onnx_importer._ops.loop.parts import counted_loop
+
+Activation = Callable[[Tensor], Tensor]
+
+_GATE_COUNTS = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_DEFAULT_ACTIVATIONS = {
+    "RNN": ["Tanh"],
+    "GRU": ["Sigmoid", "Tanh"],
+    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
+}
+# Each activation's operator, and how many of alpha and beta it takes.
+_ACTIVATIONS = {
+    name.lower(): (name, count)
+    for count, names in enumerate(
+        ("Relu Tanh Sigmoid Softsign Softplus", "LeakyRelu ThresholdedRelu Elu", "HardSigmoid")
+    )
+    for name in names.split()
+}
+
+
+class _Settings(NamedTuple):
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    activations: Sequence[str] = ()
+    clip: float = 0.0
+    input_forget: int = 0
+    linear_before_reset: int = 0
+
+
+# R's shape says the same as hidden_size.
+@decomposition("RNN GRU LSTM", neutral={"hidden_size": ANY_VALUE})
+def as_loops(
+    b: Builder,
+    x: Tensor,  # [time, batch, features]
+    w: Tensor,  # [directions, gates * hidden, features]
+    r: Tensor,  # [directions, gates * hidden, hidden]
+    bias: Tensor | None,  # [directions, 2 * gates * hidden]
+    sequence_lens: Tensor | None,  # [batch]
+    initial_h: Tensor | None,  # [directions, batch, hidden]
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,  # [directions, 3 * hidden]
+    *,
+    settings: _Settings,
+    direction: str,
+    layout: int = 0,  # 1 puts the batch first, in x and in the states
+) -> Results:
+    op_type = b.node.op_type
+    x = x.transpose([1, 0, 2]) if layout else x
+    activations = _activations(b.node, settings)
+    reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+    runs = []
+    for index, is_reversed in enumerate(reversals):
+        functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[op_type]]
+        extras = (None if item is None else item.take(index, 0) for item in (bias, peepholes))
+        layer = _Layer(b, settings, functions, w.take(index, 0), r.take(index, 0), *extras)
+        given = (initial_h, initial_c) if op_type == "LSTM" else (initial_h,)
+        initial = [None if state is None else state.take(index, layout) for state in given]
+        runs.append(layer.run(x, initial, sequence_lens, is_reversed))
+    outputs, *finals = zip(*runs, strict=True)
+    y = b.concat([output.unsqueeze(1) for output in outputs], 1)
+    states = [b.concat([state.unsqueeze(0) for state in final], 0) for final in finals]
+    if layout:
+        return [y.transpose([2, 0, 1, 3]), *(state.transpose([1, 0, 2]) for state in states)]
+    return [y, *states]
+
+
+def _activations(node: Operation, settings: _Settings) -> Iterator[Activation]:
+    defaults = _DEFAULT_ACTIVATIONS[node.op_type]
+    names = [*(settings.activations or defaults)] * 2
+    if len(names) < 2 * len(defaults):
+        raise InvalidNodeError("it has too few activations")
+    alphas, betas = iter(settings.activation_alpha), iter(settings.activation_beta)
+
+    def make(name: str) -> Activation:
+        if name in ("affine", "scaledtanh"):
+            a, b = next(alphas, 1.0), next(betas, float(name != "affine"))
+            return lambda x: x * a + b if name == "affine" else (x * b).apply("Tanh") * a
+        if name not in _ACTIVATIONS:
+            raise unsupported(node, f"the activation {name}")
+        op_type, count = _ACTIVATIONS[name]
+        alpha = next(alphas, None) if count > 0 else None
+        beta = next(betas, None) if count > 1 else None
+        return lambda x: x.apply(op_type, alpha=alpha, beta=beta)
+
+    return (make(name.lower()) for name in names)
+
+
+class _Layer:
+    """One direction, with its own weights."""
+
+    def __init__(
+        self,
+        b: Builder,
+        settings: _Settings,
+        activations: list[Activation],
+        w: Tensor,
+        r: Tensor,
+        bias: Tensor | None,
+        peepholes: Tensor | None,
+    ) -> None:
+        self._b, self._settings, self._activations = b, settings, activations
+        width, self._hidden = r.size(0), r.size(1)
+        if not 0 < width == _GATE_COUNTS[b.node.op_type] * self._hidden:
+            raise InvalidNodeError("the shape of R does not fit its gates")
+        self._weights, self._recurrence = w.transpose([1, 0]), r.transpose([1, 0])
+        both = b.full([2 * width], 0, w.dtype) if bias is None else bias
+        self._input_bias, self._state_bias = both.slice(0, 0, width), both.slice(0, width)
+        self._peepholes = None if peepholes is None else self._gates(peepholes)
+
+    def run(
+        self, x: Tensor, initial: list[Tensor | None], lengths: Tensor | None, is_reversed: bool
+    ) -> list[Tensor]:
+        """Return all the hidden states, then the last value of each state."""
+        b, steps, batch = self._b, x.extent(0), x.extent(1)
+        projected = x @ self._weights + self._input_bias
+        zeros = b.full([batch, self._hidden], 0, x.dtype)
+        ends = None if lengths is None else lengths.cast(T.INT64).unsqueeze(1)
+
+        def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+            time = steps - 1 - index if is_reversed else index
+            new = self._cell(projected.take(time, 0), *state)
+            if ends is None:
+                return [*new, new[0]]
+            is_live = ends > time
+            kept = [is_live.where(after, before) for after, before in zip(new, state, strict=True)]
+            return [*kept, is_live.where(new[0], 0)]
+
+        first = [zeros if state is None else state for state in initial]
+        *finals, outputs = counted_loop(b, steps, first, [zeros.type] * len(first), step)
+        if ends is not None:
+            finals = [(ends > 0).where(state, 0) for state in finals]
+        return [outputs.flip(0) if is_reversed else outputs, *finals]
+
+    def _gates(self, packed: Tensor) -> list[Tensor]:
+        starts = range(0, packed.size(-1), self._hidden)
+        return [packed.slice(-1, start, start + self._hidden) for start in starts]
+
+    def _activate(self, position: int, value: Tensor) -> Tensor:
+        limit = self._settings.clip
+        return self._activations[position](value.clamp(-limit, limit) if limit else value)
+
+    def _cell(self, given: Tensor, hidden: Tensor, cell: Tensor | None = None) -> list[Tensor]:
+        recurred = hidden @ self._recurrence + self._state_bias
+        if cell is not None:
+            return self._lstm_cell(self._gates(given + recurred), cell)
+        if self._b.node.op_type == "RNN":
+            return [self._activate(0, given + recurred)]
+        (x_z, x_r, x_h), (h_z, h_r, h_h) = self._gates(given), self._gates(recurred)
+        update, reset = self._activate(0, x_z + h_z), self._activate(0, x_r + h_r)
+        if self._settings.linear_before_reset:
+            remembered = reset * h_h
+        else:
+            matrix, bias = self._gates(self._recurrence)[2], self._gates(self._state_bias)[2]
+            remembered = (reset * hidden) @ matrix + bias
+        return [(1 - update) * self._activate(1, x_h + remembered) + update * hidden]
+
+    def _lstm_cell(self, gates: list[Tensor], cell: Tensor) -> list[Tensor]:
+        def gate(position: int, seen: Tensor) -> Tensor:
+            peep = None if self._peepholes is None else self._peepholes[position] * seen
+            return self._activate(0, gates[position].plus(peep))
+
+        admit = gate(0, cell)
+        keep = 1 - admit if self._settings.input_forget else gate(2, cell)
+        cell = keep * cell + admit * self._activate(1, gates[3])
+        return [gate(1, cell) * self._activations[2](cell), cell]

@@ -1,0 +1,87 @@
+"""Slice."""
+
+from __future__ import annotations
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import END, Builder, Extent, Tensor
+from onnx_importer._ops.decomposition import Results, decomposition
+
+
+@decomposition("Slice")
+def with_static_count(b: Builder, data: Tensor, *bounds: Tensor | None) -> Results:
+    """Give the starts, ends, axes and steps the length that any of them is known to have."""
+    given = [bound for bound in bounds if bound is not None]
+    if static := [bound for bound in given if bound.is_static]:
+        length = static[0].size(0)
+    else:
+        length = 1 if any(map(_is_one_element, given)) else given[0].size(0)
+    return b.again(data, *(v if v is None or v.is_static else v.reshape([length]) for v in bounds))
+
+
+def _is_one_element(vector: Tensor) -> bool:
+    """Recognise v[i : i + 1], which exporters write for an index that is in range."""
+    window = vector.made_by("Slice")
+    if window is None or window.has(4):
+        return False
+    (start, start_offset), (end, end_offset) = (_as_sum(window.operand(i)) for i in (1, 2))
+    return start.is_copy_of(end) and end_offset - start_offset == 1
+
+
+def _as_sum(value: Tensor) -> tuple[Tensor, int]:
+    """Return a value as another one plus a constant."""
+    offset = 0
+    while (add := value.made_by("Add")) is not None and add.operand(1).is_known:
+        if not add.operand(1).is_single:
+            break
+        value, offset = add.x, offset + add.operand(1).as_int()
+    return value, offset
+
+
+@decomposition("Slice")
+def with_axes(
+    b: Builder,
+    data: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None,
+    steps: Tensor | None,
+) -> Results:
+    listed = starts.like(range(starts.size(0))) if axes is None else axes
+    return b.again(data, starts, ends, listed, steps)
+
+
+@decomposition("Slice")
+def as_gather(
+    b: Builder,
+    data: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None,
+    steps: Tensor | None,
+) -> Tensor:
+    """Gather along each axis whose step is not known to be positive."""
+    result = data
+    for position, axis in enumerate(range(starts.size(0)) if axes is None else axes.ints()):
+        start, end = (bounds.cast(T.INT64).entry(position) for bounds in (starts, ends))
+        step = b.const(1) if steps is None else steps.cast(T.INT64).entry(position)
+        if step.is_known and step.as_int() > 0:
+            result = result.slice(axis, start, end, step.as_int())
+        else:
+            result = result.take(_positions(b, data.extent(axis), start, end, step), axis)
+    return result
+
+
+def _positions(b: Builder, size: Extent, start: Tensor, end: Tensor, step: Tensor) -> Tensor:
+    # Going backwards, the range of the bounds is one lower. The sign picks it without a branch.
+    sign = b.const(-1) if step.is_known else (step < 0).where(b.const(-1), 1)
+    shift = sign.apply("Min", 0)
+    # ONNX Runtime reads these two ends as "as far as it goes", in either direction.
+    is_open = end.equals(END) | end.equals(2**31 - 1)
+    start, end = ((bound < 0).where(bound + size, bound) for bound in (start, end))
+    first = start.clamp(0, shift + size)
+    stop = (is_open & (sign < 0)).where(-1, end).clamp(shift, shift + size)
+    # A longer step changes nothing, and might overflow.
+    stride = step.clamp(-1 - size, 1 + size)
+    count = ((stop - first + stride) * sign - 1).apply("Max", 0) // (stride * sign)
+    return first + b.arange(count) * stride

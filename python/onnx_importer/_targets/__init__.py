@@ -1,0 +1,19 @@
+"""What each back end gets wrong, and which decompositions get round it."""
+
+from __future__ import annotations
+
+from onnx_importer._targets.limit import Effect, Limit, limits_for
+from onnx_importer._targets.requests import EXPAND_FUNCTIONS, FOLD_SHAPES
+from onnx_importer._targets.target import TARGETS, Target, find_target, is_always_rewritten
+
+__all__ = [
+    "EXPAND_FUNCTIONS",
+    "FOLD_SHAPES",
+    "TARGETS",
+    "Effect",
+    "Limit",
+    "Target",
+    "find_target",
+    "is_always_rewritten",
+    "limits_for",
+]

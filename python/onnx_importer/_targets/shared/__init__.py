@@ -1,0 +1,37 @@
+"""The limits of the conversion from ONNX, and of its lowerings, which every target has.
+
+They were last seen in torch-mlir 20261001 and IREE 3.14. Each fix is right whatever other limits
+its node meets, so the order only decides which form is preferred.
+"""
+
+from __future__ import annotations
+
+from onnx_importer._targets.shared import (
+    control_flow,
+    convolutions,
+    layout,
+    lowerings,
+    microsoft,
+    numerics,
+    pools,
+    quantization,
+    recurrent,
+    reductions,
+    sampling,
+)
+
+# Literal operands and decided branches come first, since they make other limits moot.
+LIMITS = (
+    *lowerings.BEFORE_OTHERS,
+    *control_flow.LIMITS,
+    *layout.LIMITS,
+    *numerics.LIMITS,
+    *reductions.LIMITS,
+    *convolutions.LIMITS,
+    *pools.LIMITS,
+    *sampling.LIMITS,
+    *recurrent.LIMITS,
+    *quantization.LIMITS,
+    *microsoft.LIMITS,
+    *lowerings.AFTER_OTHERS,
+)

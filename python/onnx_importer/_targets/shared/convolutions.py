@@ -1,0 +1,52 @@
+"""Transposed and integer convolutions."""
+
+from __future__ import annotations
+
+from onnx_importer._builder import Operation
+from onnx_importer._ops import conv
+from onnx_importer._ops.decomposition import read_group
+from onnx_importer._ops.formulas.windows import Geometry
+from onnx_importer._targets.limit import Effect, Limit, operators
+
+
+def _pads_unevenly(n: Operation) -> bool:
+    geometry = read_group(n, Geometry)
+    return geometry.pads_same or geometry.pads_unevenly
+
+
+def _is_depthwise_or_cut(n: Operation) -> bool:
+    weights, group = n.operand(1), n.attr("group", 1)
+    if _pads_unevenly(n) or n.attr("output_shape"):
+        return True
+    if group > 1 and group == weights.size(0) * weights.size(1):
+        return True
+    padded = (window for window in read_group(n, Geometry).windows(n.x) if window.before)
+    return any(window.before >= window.reach(weights.size(window.axis)) for window in padded)
+
+
+LIMITS = (
+    Limit(
+        id="conv-transpose-forms",
+        on=operators("ConvTranspose"),
+        effect=Effect.FAILS,
+        why="the depthwise and the unevenly padded forms are lacking",
+        when=_is_depthwise_or_cut,
+        fixes=[conv.transpose_as_conv],
+    ),
+    Limit(
+        id="conv-integer-forms",
+        on=operators("ConvInteger"),
+        effect=Effect.FAILS,
+        why="uneven padding and per-channel zero points are lacking",
+        when=lambda n: _pads_unevenly(n) or (n.has(3) and not n.operand(3).is_single),
+        fixes=[conv.integer_conv],
+    ),
+    Limit(
+        id="quantized-conv-forms",
+        on=operators("QLinearConv"),
+        effect=Effect.WRONG_NUMBERS,
+        why="uneven padding, and a bias with per-channel scales, are mishandled",
+        when=lambda n: _pads_unevenly(n) or (n.has(8) and not n.operand(4).is_single),
+        fixes=[conv.quantized_conv],
+    ),
+)

@@ -1,0 +1,154 @@
+"""Which operators have a lowering, and what every lowering needs of its node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from onnx import defs
+
+from onnx_importer._builder import Operation, Tensor
+from onnx_importer._graph.nodes import Operator
+from onnx_importer._graph.operands import VALUE_OPERANDS
+from onnx_importer._lowerings.table import find_lowering
+from onnx_importer._ops import (
+    axes,
+    cast,
+    elementwise,
+    functions,
+    operands,
+    opset,
+    scatter,
+    sequence,
+)
+from onnx_importer._ops.microsoft import (
+    activations,
+    attention,
+    fusions,
+    legacy,
+    normalization,
+    quantized,
+)
+from onnx_importer._ops.ml import preprocessing
+from onnx_importer._proto.schemas import find_schema
+from onnx_importer._targets.limit import Effect, Limit, operators
+
+# These take any run-time shape, and torch-mlir sees through plain shape arithmetic itself.
+_TAKE_ANY_OPERAND = ("ConstantOfShape", "Expand", "If", "Range", "Reshape", "Tile")
+_PLAIN = ("Cast", "Concat", "Gather", "Identity", "Slice", "Squeeze", "Unsqueeze")
+_MAX_PLAIN_VALUES = 64
+
+
+def _is_too_old(operator: Operator, opsets: Mapping[str, int]) -> bool:
+    lowering = find_lowering(*operator)
+    return lowering is not None and opsets[""] < lowering.min_opset
+
+
+def _may_omit(operator: Operator, opsets: Mapping[str, int]) -> bool:
+    schema = find_schema(*operator, opsets.get(operator[0], 0))
+    if find_lowering(*operator) is None or operator == ("", "Loop"):  # which lists both or fails
+        return False
+    optional = defs.OpSchema.FormalParameterOption.Optional
+    return schema is None or any(x.option == optional for x in (*schema.inputs, *schema.outputs))
+
+
+def _ends_in_omission(n: Operation) -> bool:
+    return None in n.node.inputs[-1:] or None in n.node.outputs[-1:]
+
+
+def _has_computed_operand(n: Operation) -> bool:
+    computed = operands.computed_constants(n).values()
+    return not all(n.op_type in _TAKE_ANY_OPERAND and _is_plain(item) for item in computed)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    pending = [tensor.value]
+    for _ in range(_MAX_PLAIN_VALUES):
+        if not pending:
+            return True
+        node = pending.pop().producer
+        if node is not None and node.op_type in _PLAIN:
+            pending += (value for value in node.inputs if value is not None)
+        elif node is not None and node.op_type not in ("Constant", "Shape"):
+            return False
+    return False
+
+
+def _old_form(limit_id: str, name: str, since: int, when: Callable[[Operation], bool]) -> Limit:
+    """A lowering never sees the opset, so it knows just one version of its operator."""
+    return Limit(
+        id=limit_id,
+        on=operators(name),
+        effect=Effect.WRONG_NUMBERS,
+        why=f"the lowering knows only the form of opset {since}",
+        when=lambda n: n.opset < since and when(n),
+        fixes=[opset.raise_to(since)],
+    )
+
+
+OLD_OPSET = Limit(
+    id="old-opset",
+    on=_is_too_old,
+    effect=Effect.NO_LOWERING,
+    why="the opset is too old to lower {}",
+    fixes=[opset.raise_for_lowering],
+    reads_old_forms=True,
+)
+
+BEFORE_OTHERS = (
+    OLD_OPSET,
+    _old_form(
+        "hardmax-old-form", "Hardmax", 13, lambda n: n.x.axis(n.attr("axis", 1)) != n.x.rank - 1
+    ),
+    _old_form("split-old-form", "Split", 13, lambda n: bool(n.attr("split"))),
+    _old_form("pad-old-form", "Pad", 11, lambda n: n.attr("mode", "constant") != "constant"),
+    _old_form(
+        "upsample-old-form", "Upsample", 11, lambda n: n.attr("mode", "nearest") != "nearest"
+    ),
+    _old_form("group-norm-old-form", "GroupNormalization", 21, lambda _: True),
+    Limit(
+        id="trailing-omission",
+        on=_may_omit,
+        effect=Effect.FAILS,
+        why="a last operand or result cannot be an omitted one",
+        when=_ends_in_omission,
+        fixes=[operands.trim_omissions],
+    ),
+    Limit(
+        id="computed-operand",
+        on=operators(" ".join(VALUE_OPERANDS)),
+        effect=Effect.FAILS,
+        why="shapes, axes and bounds must be literals",
+        when=_has_computed_operand,
+        fixes=[operands.fold_operands],
+    ),
+)
+
+AFTER_OTHERS = (
+    Limit(
+        id="no-lowering",
+        on=lambda operator, _: find_lowering(*operator) is None,
+        effect=Effect.NO_LOWERING,
+        why="there is no lowering for {}",
+        fixes=[
+            *(axes.cumulative_product, cast.bit_cast, elementwise.expm1, elementwise.log1p),
+            *(scatter.tensor_scatter, sequence.concatenate, preprocessing.binarizer),
+            *(activations.bias_add, activations.bias_split_gelu, activations.gelu),
+            *(attention.attention, attention.multi_head_attention),
+            *(fusions.fused_conv, fusions.fused_gemm, fusions.fused_matmul),
+            *(legacy.affine, legacy.as_standard, legacy.crop, legacy.dynamic_slice),
+            *(legacy.expand_dims, legacy.image_scaler, legacy.memcpy),
+            *(legacy.parametric_softplus, legacy.scaled, legacy.scaled_tanh),
+            *(normalization.embed_layer_norm, normalization.group_norm),
+            *(normalization.mean_variance_norm, normalization.skip_layer_norm),
+            *(quantized.dynamic_quantize_matmul, quantized.quantized_gemm),
+            *(quantized.quantized_softmax, quantized.quantized_unary, quantized.quantized_where),
+            functions.function_body,
+        ],
+    ),
+    Limit(
+        id="partial-lowering",
+        on=operators("Col2Im Compress DeformConv RoiAlign Unique"),
+        effect=Effect.FAILS,
+        why="the lowering goes only part of the way",
+    ),
+)

@@ -1,0 +1,83 @@
+"""ONNX Runtime's own operators that have a lowering."""
+
+from __future__ import annotations
+
+from onnx_importer._builder import Operation
+from onnx_importer._ops.microsoft import (
+    fusions,
+    group_query_attention,
+    normalization,
+    quantized,
+    rotary_embedding,
+)
+from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._targets.limit import Effect, Limit, operators
+
+
+def _rotates_whole_split_heads(n: Operation) -> bool:
+    if n.attr("interleaved", 0) or n.attr("rotary_embedding_dim", 0):
+        return False
+    return n.x.rank == 4 and n.operand(1).rank == 2 and n.x.shape[-1] == 2 * n.operand(2).size(1)
+
+
+def _scales_or_moves_batch(n: Operation) -> bool:
+    return bool(n.attr("alpha", 1.0) != 1 or n.attr("transBatchA", 0) or n.attr("transBatchB", 0))
+
+
+def _lacks_zero_point_or_is_transposed(n: Operation) -> bool:
+    count = 8 if n.op_type in ("QLinearAdd", "QLinearMul") else 5
+    return not all(map(n.has, range(count))) or n.attr("channels_last", 0) != 0
+
+
+_QUANTIZED = """QLinearAdd QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearMul
+    QLinearSigmoid"""
+
+LIMITS = (
+    Limit(
+        id="fused-matmul-attributes",
+        on=operators("FusedMatMul", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="alpha and the batch transposes are ignored",
+        when=_scales_or_moves_batch,
+        fixes=[fusions.fused_matmul],
+    ),
+    Limit(
+        id="skip-rms-norm-results",
+        on=operators("SkipSimplifiedLayerNormalization", MICROSOFT),
+        effect=Effect.FAILS,
+        why="the bias and the further results are mixed up",
+        when=lambda n: len(n.outputs) > 1 or n.has(3),
+        fixes=[normalization.skip_rms_norm],
+    ),
+    Limit(
+        id="rms-norm-forms",
+        on=operators("SimplifiedLayerNormalization", MICROSOFT),
+        effect=Effect.FAILS,
+        why="only the last axis is normalized, with one result",
+        when=lambda n: n.attr("axis", -1) not in (-1, n.x.rank - 1) or len(n.results) > 1,
+        fixes=[normalization.rms_norm],
+    ),
+    Limit(
+        id="qlinear-forms",
+        on=operators(_QUANTIZED, MICROSOFT),
+        effect=Effect.FAILS,
+        why="every zero point is needed, and the channels must come first",
+        when=_lacks_zero_point_or_is_transposed,
+        fixes=[quantized.quantized_binary, quantized.quantized_unary],
+    ),
+    Limit(
+        id="rotary-embedding-forms",
+        on=operators("RotaryEmbedding", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="only whole, split heads are rotated",
+        when=lambda n: not _rotates_whole_split_heads(n),
+        fixes=[rotary_embedding.rotary_embedding],
+    ),
+    Limit(
+        id="group-query-attention-cache",
+        on=operators("GroupQueryAttention", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="the cache is mishandled",
+        fixes=[group_query_attention.group_query_attention],
+    ),
+)

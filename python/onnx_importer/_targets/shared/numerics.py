@@ -1,0 +1,168 @@
+"""Casts, ranges, products, signals and other arithmetic."""
+
+from __future__ import annotations
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Operation
+from onnx_importer._ops import cast, elementwise, fourier, functions, linear_algebra, precision
+from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._tensors.dtypes import DTYPES
+
+_CASTS = operators("Cast CastLike")
+
+
+def _casts_float8_directly(n: Operation) -> bool:
+    dtypes = {n.x.dtype, n.y.dtype}
+    return len(dtypes) == 2 and T.FLOAT not in dtypes and not dtypes.isdisjoint(cast.FLOAT8_LIMITS)
+
+
+def _needs_saturation(n: Operation) -> bool:
+    return n.y.dtype in cast.FLOAT8_LIMITS and n.attr("saturate", 1) != 0 and n.x.dtype != n.y.dtype
+
+
+def _is_vector_by_batch(n: Operation) -> bool:
+    ranks = n.x.rank, n.operand(1).rank
+    return min(ranks) == 1 and max(ranks) > 2
+
+
+def differs(n: Operation, attribute: str, default: float, assumed: float) -> bool:
+    """Tell whether an attribute is not what a lowering takes it to be."""
+    return bool(abs(n.attr(attribute, default) - assumed) > 1e-6 * assumed)
+
+
+def _has_other_coefficients(n: Operation) -> bool:
+    return n.opset >= 29 and (
+        differs(n, "alpha", 0.54, 25 / 46) or differs(n, "beta", 0.46, 21 / 46)
+    )
+
+
+def _may_be_training(n: Operation) -> bool:
+    return n.has(2) and any(n.operand(2).ints())
+
+
+LIMITS = (
+    Limit(
+        id="cast-float8-directly",
+        on=_CASTS,
+        effect=Effect.FAILS,
+        why="float8 converts only to and from float",
+        when=_casts_float8_directly,
+        fixes=[cast.through_float],
+    ),
+    Limit(
+        id="cast-float8-saturation",
+        on=_CASTS,
+        effect=Effect.WRONG_NUMBERS,
+        why="a cast to float8 does not saturate",
+        when=_needs_saturation,
+        fixes=[cast.clamp_first],
+    ),
+    Limit(
+        id="cast-target-type",
+        on=operators("Cast"),
+        effect=Effect.FAILS,
+        why="there is no Cast to float8 or int16",
+        when=lambda n: n.y.dtype in cast.FLOAT8_LIMITS or n.y.dtype == T.INT16,
+        fixes=[cast.as_cast_like],
+    ),
+    Limit(
+        id="cast-4-bit-scalar",
+        on=_CASTS,
+        effect=Effect.FAILS,
+        why="an inline 4-bit scalar cannot be compiled",
+        when=lambda n: n.x.is_literal and n.x.rank == 0 and DTYPES[n.x.dtype].bits == 4,
+        fixes=[cast.fold_integer],
+    ),
+    Limit(
+        id="cast-to-4-bit",
+        on=_CASTS,
+        effect=Effect.FAILS,
+        why="nothing converts to a 4-bit type",
+        when=lambda n: n.y.dtype in DTYPES and DTYPES[n.y.dtype].bits == 4,
+    ),
+    Limit(
+        id="range-narrow-float",
+        on=operators("Range"),
+        effect=Effect.FAILS,
+        why="there is no Range of 16-bit floats",
+        when=lambda n: n.x.dtype in (T.FLOAT16, T.BFLOAT16),
+        fixes=[precision.in_float],
+    ),
+    Limit(
+        id="range-of-vectors",
+        on=operators("Range"),
+        effect=Effect.FAILS,
+        why="the bounds must be scalars",
+        when=lambda n: any(bound.rank for bound in n.operands),
+        fixes=[elementwise.range_of_scalars],
+    ),
+    Limit(
+        id="gemm-rank",
+        on=operators("Gemm"),
+        effect=Effect.FAILS,
+        why="the operands must be matrices",
+        when=lambda n: (n.x.rank, n.operand(1).rank) != (2, 2),
+        fixes=[functions.function_body],
+    ),
+    Limit(
+        id="matmul-vector-by-batch",
+        on=operators("MatMul"),
+        effect=Effect.FAILS,
+        why="a vector and a batch cannot be multiplied",
+        when=_is_vector_by_batch,
+        fixes=[linear_algebra.vector_as_matrix],
+    ),
+    Limit(
+        id="det-zero-pivot",
+        on=operators("Det"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the elimination divides by a zero pivot",
+        fixes=[linear_algebra.by_elimination],
+    ),
+    Limit(
+        id="einsum-of-scalars",
+        on=operators("Einsum"),
+        effect=Effect.FAILS,
+        why="an Einsum of scalars crashes the compiler",
+        when=lambda n: not any(operand.rank for operand in n.operands),
+        fixes=[linear_algebra.product_of_scalars],
+    ),
+    Limit(
+        id="fourier-transform",
+        on=operators("DFT STFT"),
+        effect=Effect.FAILS,
+        why="there is no general Fourier transform",
+        fixes=[fourier.dft, fourier.stft],
+        reads_old_forms=True,
+    ),
+    Limit(
+        id="hamming-coefficients",
+        on=operators("HammingWindow"),
+        effect=Effect.WRONG_NUMBERS,
+        why="alpha and beta are ignored",
+        when=_has_other_coefficients,
+        fixes=[functions.function_body],
+    ),
+    Limit(
+        id="dropout-training",
+        on=operators("Dropout"),
+        effect=Effect.FAILS,
+        why="there is no training mode",
+        when=_may_be_training,
+    ),
+    Limit(
+        id="tf-idf-dynamic",
+        on=operators("TfIdfVectorizer"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the sizes are taken to be static",
+        when=lambda n: not n.x.is_static,
+    ),
+    Limit(
+        id="suppression-batched",
+        on=operators("NonMaxSuppression"),
+        effect=Effect.FAILS,
+        why="there can be only one image and one class, of a static size",
+        when=lambda n: n.operand(1).shape[:2] != (1, 1) or not n.x.is_static,
+    ),
+)

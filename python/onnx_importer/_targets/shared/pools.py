@@ -1,0 +1,85 @@
+"""Pools."""
+
+from __future__ import annotations
+
+import math
+
+from onnx_importer._builder import Operation
+from onnx_importer._ops import pool
+from onnx_importer._ops.decomposition import read_group
+from onnx_importer._ops.formulas.windows import Geometry
+from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._targets.shared.layout import has_dynamic_extent
+
+
+def _pads_dynamically(n: Operation) -> bool:
+    return read_group(n, Geometry).pads_same and has_dynamic_extent(n)
+
+
+def _may_drop_window(n: Operation) -> bool:
+    """Tell whether rounding up gives a last window that starts in the padding."""
+    if not n.attr("ceil_mode", 0):
+        return False
+    geometry = read_group(n, Geometry)
+    for window, kernel in zip(geometry.windows(n.x), geometry.kernel_shape, strict=False):
+        overhang = window.after - window.reach(kernel)
+        if overhang + window.stride > 0:  # else no size has such a window
+            end = n.x.size(window.axis) + window.before
+            if math.ceil((end + overhang) / window.stride) * window.stride >= end:
+                return True
+    return False
+
+
+def _is_dilated_or_uneven(n: Operation) -> bool:
+    geometry = read_group(n, Geometry)
+    is_dilated = any(dilation > 1 for dilation in geometry.dilations)
+    return geometry.auto_pad != "NOTSET" or geometry.pads_unevenly or is_dilated
+
+
+def _numbers_across_planes(n: Operation) -> bool:
+    has_planes = n.result(1) is not None and n.x.shape[:2] != (1, 1)
+    return has_planes or n.attr("storage_order", 0) != 0
+
+
+LIMITS = (
+    Limit(
+        id="average-pool-counts",
+        on=operators("AveragePool"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the elements of windows at the border are miscounted",
+        when=lambda n: _pads_dynamically(n) or _may_drop_window(n),
+        fixes=[pool.average_pool],
+    ),
+    Limit(
+        id="lp-pool-forms",
+        on=operators("LpPool"),
+        effect=Effect.FAILS,
+        why="dilations, and automatic or uneven padding, are lacking",
+        when=_is_dilated_or_uneven,
+        fixes=[pool.lp_pool],
+    ),
+    Limit(
+        id="max-pool-dynamic-padding",
+        on=operators("MaxPool"),
+        effect=Effect.WRONG_NUMBERS,
+        why="automatic padding takes the sizes to be static",
+        when=_pads_dynamically,
+        fixes=[pool.max_pool],
+    ),
+    Limit(
+        id="max-pool-indices",
+        on=operators("MaxPool"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the indices count by row, and within each plane",
+        when=_numbers_across_planes,
+        fixes=[pool.with_global_indices],
+        is_corrected_around=True,
+    ),
+    Limit(
+        id="max-unpool",
+        on=operators("MaxUnpool"),
+        effect=Effect.FAILS,
+        why="most forms are lacking",
+        fixes=[pool.max_unpool],
+    ),
+)

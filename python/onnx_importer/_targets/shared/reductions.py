@@ -1,0 +1,83 @@
+"""Reductions, cumulative operators, normalizations and losses."""
+
+from __future__ import annotations
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Operation
+from onnx_importer._graph.operands import REDUCTIONS
+from onnx_importer._ops import axes, functions, normalization, precision
+from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._targets.shared.layout import has_dynamic_extent
+from onnx_importer._targets.shared.numerics import differs
+
+
+def _has_run_time_axes(n: Operation) -> bool:
+    chosen = n.optional(1)
+    return chosen is not None and not chosen.is_known and chosen.shape != (0,)
+
+
+LIMITS = (
+    Limit(
+        id="run-time-axes",
+        on=operators(" ".join((*REDUCTIONS, "CumSum", "CumProd"))),
+        effect=Effect.FAILS,
+        why="the axes must be constant",
+        when=_has_run_time_axes,
+        fixes=[axes.reduce_by_shape, axes.try_each_axis],
+    ),
+    Limit(
+        id="reduce-prod-dynamic",
+        on=operators("ReduceProd"),
+        effect=Effect.FAILS,
+        why="the result's sizes must be static",
+        when=lambda n: not n.x.is_static and not n.y.is_static,
+    ),
+    Limit(
+        id="instance-norm-dynamic",
+        on=operators("InstanceNormalization"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the spatial sizes are taken to be static",
+        when=has_dynamic_extent,
+        fixes=[normalization.instance_norm],
+    ),
+    Limit(
+        id="mean-variance-epsilon",
+        on=operators("MeanVarianceNormalization"),
+        effect=Effect.WRONG_NUMBERS,
+        why="epsilon is ignored",
+        when=lambda n: differs(n, "epsilon", 1e-9, 1e-9),
+        fixes=[functions.function_body],
+    ),
+    Limit(
+        id="lp-norm-of-zero",
+        on=operators("LpNormalization"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a norm of zero gives NaN",
+        fixes=[normalization.guarded_lp_norm],
+    ),
+    Limit(
+        id="lrn-float16",
+        on=operators("LRN"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the squares overflow in float16",
+        when=lambda n: n.x.dtype == T.FLOAT16,
+        fixes=[precision.in_float],
+    ),
+    Limit(
+        id="loss-weights",
+        on=operators("SoftmaxCrossEntropyLoss"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the weights of a mean loss are ignored",
+        when=lambda n: n.has(2),
+        fixes=[functions.function_body],
+    ),
+    Limit(
+        id="loss-rank",
+        on=operators("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
+        effect=Effect.FAILS,
+        why="the scores must be a matrix",
+        when=lambda n: n.x.rank != 2,
+        fixes=[functions.function_body],
+    ),
+)

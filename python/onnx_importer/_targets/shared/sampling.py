@@ -1,0 +1,80 @@
+"""Resize and GridSample."""
+
+from __future__ import annotations
+
+from onnx_importer._builder import Operation
+from onnx_importer._ops import grid_sample, resize
+from onnx_importer._ops.decomposition import read_group
+from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._tensors.dtypes import DTYPES
+
+_COMMON_TRANSFORMS = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel")
+_LOWERED_TRANSFORMS = {
+    "nearest": ("asymmetric", "half_pixel"),
+    "linear": (*_COMMON_TRANSFORMS, "half_pixel_symmetric"),
+    "cubic": _COMMON_TRANSFORMS,
+}
+_LOWERED_RANKS = {"nearest": (3, 4, 5), "linear": (4,), "cubic": (4,)}
+
+
+def _is_unlowered_resize(n: Operation) -> bool:
+    sampling = read_group(n, resize.Sampling)
+    mode = sampling.mode
+    return bool(
+        any((n.attr("axes"), n.attr("extrapolation_value"), sampling.antialias))
+        or sampling.exclude_outside
+        or sampling.coordinate_transformation_mode not in _LOWERED_TRANSFORMS.get(mode, ())
+        or n.x.rank not in _LOWERED_RANKS[mode]
+        or (mode == "cubic" and sampling.cubic_coeff_a != -0.75)
+        or (mode != "nearest" and not DTYPES[n.x.dtype].is_float)
+        or _resizes_batch_or_channels(n)
+    )
+
+
+def _resizes_batch_or_channels(n: Operation) -> bool:
+    """The lowering checks at run time what is not known here."""
+    scales = n.operand(2).known if n.has(2) else None
+    leading = zip(n.x.shape[:2], n.y.shape[:2], strict=True)
+    differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in leading)
+    return differs or (scales is not None and bool((scales[:2] != 1).any()))
+
+
+def _is_unlowered_grid_sample(n: Operation) -> bool:
+    is_plain = "cubic" not in n.attr("mode", "") and n.attr("padding_mode", "zeros") == "zeros"
+    return not (is_plain and n.x.is_static and n.x.rank == 4)
+
+
+LIMITS = (
+    Limit(
+        id="resize-forms",
+        on=operators("Resize"),
+        effect=Effect.FAILS,
+        why="this form is lacking",
+        when=_is_unlowered_resize,
+        fixes=[resize.by_axis],
+    ),
+    Limit(
+        id="resize-aspect-ratio",
+        on=operators("Resize"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the aspect ratio policy is ignored",
+        when=lambda n: n.attr("keep_aspect_ratio_policy", "stretch") != "stretch",
+        fixes=[resize.by_axis],
+    ),
+    Limit(
+        id="grid-sample-rounding",
+        on=operators("GridSample"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the nearest element is misrounded",
+        when=lambda n: n.attr("mode") == "nearest",
+        fixes=[grid_sample.as_gather],
+    ),
+    Limit(
+        id="grid-sample-forms",
+        on=operators("GridSample"),
+        effect=Effect.FAILS,
+        why="only static images can be sampled, linearly and with zeros around them",
+        when=_is_unlowered_grid_sample,
+        fixes=[grid_sample.as_gather],
+    ),
+)

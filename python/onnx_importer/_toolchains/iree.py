@@ -1,0 +1,103 @@
+"""Compiles and runs a module with IREE on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import TensorProto
+
+from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._tensors.arrays import Array, from_array, to_array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._toolchains.process import run_compiler
+
+_CPU_FLAGS = (
+    "--iree-hal-target-device=local",
+    "--iree-hal-local-target-device-backends=llvm-cpu",
+    "--iree-llvmcpu-target-cpu=host",
+    "--iree-input-demote-f64-to-f32=false",  # so that the signature stays the model's
+)
+# The runtime's names for element types. Its integers are signless.
+_ELEMENT_TYPES = {
+    TensorProto.FLOAT: "FLOAT_32",
+    TensorProto.DOUBLE: "FLOAT_64",
+    TensorProto.FLOAT16: "FLOAT_16",
+    TensorProto.BFLOAT16: "BFLOAT_16",
+    TensorProto.FLOAT8E4M3FN: "FLOAT_8_E4M3_FN",
+    TensorProto.FLOAT8E4M3FNUZ: "FLOAT_8_E4M3_FNUZ",
+    TensorProto.FLOAT8E5M2: "FLOAT_8_E5M2",
+    TensorProto.FLOAT8E5M2FNUZ: "FLOAT_8_E5M2_FNUZ",
+    TensorProto.FLOAT8E8M0: "FLOAT_8_E8M0_FNU",
+    TensorProto.BOOL: "BOOL_8",
+    TensorProto.COMPLEX64: "COMPLEX_64",
+    TensorProto.COMPLEX128: "COMPLEX_128",
+    **{code: f"INT_{dtype.bits}" for code, dtype in DTYPES.items() if dtype.is_integer},
+}
+
+
+class RawResult(NamedTuple):
+    """A result as IREE returns it, which does not say whether an integer is signed."""
+
+    shape: tuple[int, ...]
+    data: bytes
+
+    def as_array(self, dtype: int) -> Array:
+        return to_array(TensorProto(data_type=dtype, dims=self.shape, raw_data=self.data))
+
+
+def compile_module(module: Path, binary: Path, timeout: float | None = None) -> None:
+    from iree.compiler.tools.binaries import find_tool
+
+    command = [find_tool("iree-compile"), str(module), *_CPU_FLAGS, "-o", str(binary)]
+    run_compiler(command, module, "IREE cannot compile the module", timeout)
+
+
+def run_module(
+    binary: Path, inputs: Sequence[Array], parameters: Mapping[str, Any] | None = None
+) -> list[RawResult]:
+    """Run the module's one function. `parameters` maps a scope to a file or a ParameterIndex."""
+    from iree import runtime
+
+    instance = runtime.VmInstance()
+    device = runtime.get_device("local-task")
+    modules = [runtime.create_hal_module(instance, device)]
+    for scope, index in (parameters or {}).items():
+        if isinstance(index, Path):
+            path, index = index, runtime.ParameterIndex()
+            index.load(str(path), "safetensors" if path.suffix == ".safetensors" else "irpa")
+        modules.append(runtime.create_io_parameters_module(instance, index.create_provider(scope)))
+    program = runtime.VmModule.mmap(instance, str(binary))
+    context = runtime.VmContext(instance, [*modules, program])
+    name = min((n for n in program.function_names if n != "__init"), key=len)  # not NAME$async
+
+    arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
+    for array in inputs:
+        arguments.push_ref(_buffer_view(runtime, device, array))
+    context.invoke(program.lookup_function(name), arguments, results)
+    views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(results))]
+    return [RawResult(tuple(view.shape), _download(runtime, device, view)) for view in views]
+
+
+def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:
+    tensor = from_array(np.asarray(array))
+    element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES.get(tensor.data_type, ""), None)
+    if element_type is None:
+        raise OnnxImportError(
+            f"IREE takes no input of type {DTYPES[tensor.data_type].name}", code="run-failed"
+        )
+    buffer = device.allocator.allocate_buffer_copy(
+        runtime.MemoryType.DEVICE_LOCAL | runtime.MemoryType.HOST_VISIBLE,
+        runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
+        device,
+        np.frombuffer(tensor.raw_data or b"\0", np.uint8),
+    )
+    return runtime.HalBufferView(buffer, tensor.dims[:], element_type)
+
+
+def _download(runtime: Any, device: Any, view: Any) -> bytes:
+    if not view.byte_length:
+        return b""
+    return bytes(view.map().asarray([view.byte_length], np.dtype(np.uint8)).tobytes())

@@ -1,0 +1,29 @@
+"""Lowers a module with torch-mlir's own pipelines."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from onnx_importer._toolchains.process import run_compiler
+
+TO_TORCH = "torch-onnx-to-torch-backend-pipeline"
+PIPELINES = {
+    "linalg": "torch-backend-to-linalg-on-tensors-backend-pipeline",
+    "tosa": "torch-backend-to-tosa-backend-pipeline",
+    "stablehlo": "torch-backend-to-stablehlo-backend-pipeline",
+}
+
+
+def lower(module: Path, lowered: Path, target: str, timeout: float | None = None) -> None:
+    """Write the module in the target's dialect, as text, which other builds of MLIR can read."""
+    pipeline = f"--pass-pipeline=builtin.module({TO_TORCH},{PIPELINES[target]})"
+    command = [_find_tool(), str(module), pipeline, "-o", str(lowered)]
+    run_compiler(command, module, f"torch-mlir cannot lower the module to {target}", timeout)
+
+
+def _find_tool() -> str:
+    spec = find_spec("torch_mlir._mlir_libs")
+    assert spec is not None
+    assert spec.origin is not None
+    return str(Path(spec.origin).with_name("torch-mlir-opt"))
