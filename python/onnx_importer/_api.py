@@ -85,8 +85,9 @@ class ImportResult:
                 "there are no parameters to save\nSet externalize_params.", code="bad-option"
             )
         with internal_errors():
-            if self._module is not None and _fingerprint(self._module) != self._fingerprint:
-                changed = Emitted(self._module, resources={}, is_verified=False)
+            module = self._module
+            if module is not None and _fingerprint(module) != self._fingerprint:
+                changed = Emitted(lambda: module, resources={}, is_verified=False)
                 imported = dataclasses.replace(imported, emitted=changed)
             imported.write(Request(path, bytecode, debug_info, parameters))
 

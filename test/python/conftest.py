@@ -10,6 +10,10 @@ settings.register_profile("long", max_examples=5000, **_COMMON)
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-witnesses", action="store_true", help="compile every limit's witness")
+
+
 @pytest.fixture
 def work(tmp_path, monkeypatch):
     """A temporary directory, which is also the current one."""

@@ -42,6 +42,14 @@ def test_every_flag_and_option_is_documented():
     assert [f.name for f in dataclasses.fields(ImportOptions) if f"`{f.name}`" not in text] == []
 
 
+def test_every_code_is_documented():
+    source = "".join(path.read_text() for path in ROOT.glob("python/onnx_importer/**/*.py"))
+    text = (ROOT / "docs/diagnostics.md").read_text()
+    codes = set(re.findall(r'\bcode ?= ?"([a-z0-9-]+)"', source))
+    assert len(codes) > 20
+    assert sorted(code for code in codes if f"`{code}`" not in text) == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from devtools import conformance_records
+from devtools import conformance_records, limit_table
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,6 +24,10 @@ def call(*command, cwd=ROOT):
 
 def test_table_of_lowerings_is_up_to_date():
     assert call(sys.executable, "tools/probe-lowerings", "--check") == ""
+
+
+def test_table_of_limits_is_up_to_date():
+    assert (ROOT / "docs/limits.md").read_text() == limit_table.page()
 
 
 def test_table_of_operators_is_up_to_date():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from onnx import TensorProto
@@ -14,54 +14,67 @@ from torch_mlir._mlir_libs._torchMlir import register_dialect
 from onnx_importer._emit.attributes import array, integer
 from onnx_importer._emit.body import BodyEmitter
 from onnx_importer._emit.placement import Placement
+from onnx_importer._emit.repeats import MIN_NODES, Repeats
 from onnx_importer._emit.resources import MappedResources, Resources
 from onnx_importer._emit.spelling import text_literal
 from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import Value
+from onnx_importer._graph.nodes import Graph, Value
 from onnx_importer._reporting.errors import internal_error, one_line
 
 
 @dataclass(frozen=True)
 class Emitted:
-    module: ir.Module
+    make_module: Callable[[], ir.Module]
     resources: dict[str, TensorProto]  # those that the module names but does not hold, by key
-    is_verified: bool
+    is_verified: bool = True
+    text: str | None = None  # the module's print without locations, if that is known already
 
 
 def emit_skeleton(model: Model, placement: Placement) -> Emitted:
     """Build the module without any tensor data, for the write stage to complete."""
-    # Loading every dialect and starting threads would cost more than a small import does.
-    context = ir.Context(load_on_create_dialects=["func"])
-    context.enable_multithreading(False)
+
+    def build(resources: Resources, graph: Graph = model.graph) -> ir.Module:
+        # Loading every dialect and starting threads would cost more than a small import does.
+        context = ir.Context(load_on_create_dialects=["func"])
+        context.enable_multithreading(False)
+        return _build(model, graph, placement, resources, context)
+
     resources = Resources(placement.elides)
-    return Emitted(_build(model, placement, resources, context), resources.tensors, True)
+    repeats = Repeats(model.graph) if len(model.graph.nodes) >= MIN_NODES else None
+    if repeats is None or not repeats.pay_off(placement):
+        module = build(resources)
+        return Emitted(lambda: module, resources.tensors)
+    sample = build(Resources(placement.elides), repeats.sample())
+    text = repeats.fill_in(str(sample), placement, resources)
+    return Emitted(lambda: build(Resources(placement.elides)), resources.tensors, text=text)
 
 
 def emit_with_weights(model: Model, placement: Placement, context: ir.Context | None) -> ir.Module:
     """Build a complete module, whose large weights are mapped from their files."""
     resources = MappedResources(placement.elides, model.file.weights)
-    module = _build(model, placement, resources, ir.Context() if context is None else context)
+    context = ir.Context() if context is None else context
+    module = _build(model, model.graph, placement, resources, context)
     with module.context, ir.Location.unknown():
         resources.attach(module)
     return module
 
 
 def _build(
-    model: Model, placement: Placement, resources: Resources, context: ir.Context
+    model: Model, graph: Graph, placement: Placement, resources: Resources, context: ir.Context
 ) -> ir.Module:
     register_dialect(context)
     if placement.parameters or placement.parameter_inputs:
         context.allow_unregistered_dialects = True
     try:
-        return ir.Module.parse(_module_text(model, placement, resources), context)
+        return ir.Module.parse(_module_text(model, graph, placement, resources), context)
     except ir.MLIRError as error:
         what = f"the module for {model.file.label} is not valid MLIR: {one_line(error)}"
         raise internal_error(what) from error
 
 
-def _module_text(model: Model, placement: Placement, resources: Resources) -> str:
-    graph = model.graph
+def _module_text(model: Model, graph: Graph, placement: Placement, resources: Resources) -> str:
+    """The graph is the model's, or a sample of it."""
     inputs = [value for value in graph.inputs if value.name not in placement.parameter_inputs]
     body = BodyEmitter(placement, resources, graph.name)
     arguments = body.arguments(inputs)
@@ -69,7 +82,7 @@ def _module_text(model: Model, placement: Placement, resources: Resources) -> st
     facts = {
         **_model_facts(model),
         **_signature_facts(model, "input", inputs),
-        **_signature_facts(model, "output", graph.outputs),
+        **_signature_facts(model, "output", model.graph.outputs),
     }
     attributes = [
         f"sym_name = {text_literal(graph.name)}",

@@ -32,11 +32,16 @@ class Resources:
     def spell(self, name: str, tensor: TensorProto) -> str:
         if tensor.data_type == TensorProto.STRING:
             return spelling.string_tensor(tensor)
+        key = self.key(name, tensor)
+        return self._resource(key, tensor) if key in self.tensors else _named(key, tensor)
+
+    def key(self, name: str, tensor: TensorProto) -> str:
+        """Return the key of a new resource."""
         if self._elides and is_stub(tensor):
-            return _named(self._keys.fresh(f"__elided__{identifier(name)}"), tensor)
+            return self._keys.fresh(f"__elided__{identifier(name)}")
         key = self._keys.fresh(identifier(name))
         self.tensors[key] = tensor
-        return self._resource(key, tensor)
+        return key
 
     def _resource(self, key: str, tensor: TensorProto) -> str:
         return _named(key, tensor)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from sys import intern
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 from onnx_importer._graph.attributes import NO_ATTRIBUTES, Attributes, shared_attributes
 from onnx_importer._graph.nodes import NO_SUBGRAPHS, Graph, Node, Value
@@ -24,9 +25,15 @@ class _Values(dict[str, Value | None]):
 class GraphReader:
     """Names must be unique across subgraphs, so that one table serves all scopes."""
 
-    def __init__(self, known: Mapping[str, Value] | None = None, has_weights: bool = True) -> None:
+    def __init__(
+        self,
+        known: Mapping[str, Value] | None = None,
+        has_weights: bool = True,
+        has_subgraphs: bool = True,
+    ) -> None:
         self.values = _Values({**(known or {}), "": None})
         self._has_weights = has_weights
+        self._has_subgraphs = has_subgraphs
         self._literal_types: dict[Attributes, ValueType] = {}
 
     def read_graph(self, proto: GraphProto) -> Graph:
@@ -47,11 +54,13 @@ class GraphReader:
             attributes, subgraphs = NO_ATTRIBUTES, NO_SUBGRAPHS
             if given := proto.attribute[:]:
                 attributes, subgraphs = self._read_attributes(given)
-            inputs = [values[name] for name in proto.input[:]]
-            names, op_type = proto.output[:], proto.op_type
-            outputs = [Value(name) if name else None for name in names]
-            values.update(zip(names, outputs, strict=True))
-            name = proto.name or next(filter(None, names), "")
+            inputs = list(map(values.__getitem__, proto.input[:]))
+            outputs: list[Value | None] = []
+            name, op_type = proto.name, intern(proto.op_type)
+            for result in proto.output[:]:
+                value = values[result] = Value(result) if result else None
+                outputs.append(value)
+                name = name or result
             node = Node(graph, proto.domain, op_type, name, inputs, outputs, attributes, subgraphs)
             if op_type == "Constant" and not node.domain:
                 self._read_literal(node)
@@ -67,6 +76,8 @@ class GraphReader:
     def _read_attributes(
         self, protos: list[AttributeProto]
     ) -> tuple[Attributes, Mapping[str, Graph]]:
+        if not self._has_subgraphs:
+            return shared_attributes(protos), NO_SUBGRAPHS
         plain = [proto for proto in protos if proto.type not in _GRAPH_KINDS]
         attributes = shared_attributes(plain)
         if len(plain) == len(protos):
@@ -80,10 +91,10 @@ class GraphReader:
         return attributes, subgraphs
 
     def _read_literal(self, node: Node) -> None:
-        attribute, value = node.attributes.protos.get("value"), node.output(0)
-        if value is None or attribute is None or not attribute.HasField("t"):
+        tensor, value = node.attributes.values.get("value"), node.output(0)
+        if value is None or not isinstance(tensor, TensorProto):
             return
-        value.tensor, value.is_weight = node.attr("value"), self._has_weights
         if node.attributes not in self._literal_types:
-            self._literal_types[node.attributes] = of_tensor(attribute.t)
-        value.type = self._literal_types[node.attributes]
+            self._literal_types[node.attributes] = of_tensor(tensor)
+        value.tensor, value.is_weight = tensor, self._has_weights
+        value.type, node.is_stale = self._literal_types[node.attributes], False

@@ -17,20 +17,10 @@ from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
 
 
 class FileTypes:
-    """What onnx found. It saves the sweep some questions, and never changes an answer."""
+    """What onnx found, which is also what ONNX Runtime finds when it loads the model."""
 
     def __init__(self, inferred: bytes = b"") -> None:
         self._inferred = inferred
-        self.is_current = True  # until the graph changes
-
-    def static_results(self, node: Node) -> list[ValueType] | None:
-        """Return the types of a node of the file, if they and its operands' are all static."""
-        operands = [value for value in node.inputs if value is not None]
-        if not self.is_current or any(types.static_shape(value.type) is None for value in operands):
-            return None
-        results = [UNKNOWN if value is None else self._type_of(value) for value in node.outputs]
-        is_static = all(types.static_shape(result) is not None for result in results)
-        return results if is_static and self.agrees_on_operands(node) else None
 
     def agrees_on_operands(self, node: Node) -> bool:
         """Tell whether onnx sees the node's operands as they are."""

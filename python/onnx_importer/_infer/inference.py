@@ -20,7 +20,7 @@ class Inference:
         self._checks = options.check
         self._report = report
         self._file_types = infer_through_files(model.file, scratch)
-        self.sweep = Sweep(model, options.data_prop, self._file_types)
+        self.sweep = Sweep(model, options.data_prop)
 
     def update(self) -> None:
         """Type the nodes that are new, or whose operands have changed."""
@@ -33,7 +33,6 @@ class Inference:
             sweep.has_used_declared = False
             sweep.visit_graph(graph)
             sweep.contradicted.clear()
-        self._file_types.is_current = False
         self._report_misfits()
 
     def _report_misfits(self) -> None:

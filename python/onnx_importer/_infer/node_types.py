@@ -19,7 +19,6 @@ from onnx_importer._graph.sizes import Expression
 from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer import operators
 from onnx_importer._infer.contents import Contents
-from onnx_importer._infer.file_pass import FileTypes
 from onnx_importer._infer.registry import ask_registry
 from onnx_importer._infer.schemas import SchemaTypes
 
@@ -27,10 +26,10 @@ from onnx_importer._infer.schemas import SchemaTypes
 class NodeTypes:
     """Works each distinct node out once, since real graphs repeat themselves."""
 
-    def __init__(self, model: Model, contents: Contents, file_types: FileTypes) -> None:
+    def __init__(self, model: Model, contents: Contents) -> None:
         self._opsets = model.opsets
         self._contents = contents
-        self._schemas = SchemaTypes(model, contents, file_types)
+        self._schemas = SchemaTypes(model, contents)
         self._answers: dict[Any, Sequence[ValueType]] = {}
 
     def infer(self, node: Node) -> Sequence[ValueType]:

@@ -17,7 +17,6 @@ from onnx_importer._graph.sizes import Expression
 from onnx_importer._graph.to_proto import node_to_proto, placeholders
 from onnx_importer._graph.types import UNKNOWN, Dim, ValueType, Wrapper
 from onnx_importer._infer.contents import Contents
-from onnx_importer._infer.file_pass import FileTypes
 from onnx_importer._proto.schemas import find_schema
 from onnx_importer._reporting.errors import one_line
 from onnx_importer._tensors.arrays import Array, from_array
@@ -54,10 +53,9 @@ _stand_in = cache(sizes.symbol)
 class SchemaTypes:
     """Asks onnx once for all the nodes that differ only in their symbols."""
 
-    def __init__(self, model: Model, contents: Contents, file_types: FileTypes) -> None:
+    def __init__(self, model: Model, contents: Contents) -> None:
         self._opsets = model.opsets
         self._contents = contents
-        self._file_types = file_types
         self._answers: dict[Any, list[ValueType]] = {}
 
     def infer(self, node: Node) -> list[ValueType]:
@@ -88,8 +86,7 @@ class SchemaTypes:
             tuple((index, array.tobytes()) for index, array in data.items()),
         )
         if key not in self._answers:
-            static = self._file_types.static_results(node)
-            self._answers[key] = static or self._ask_onnx(schema, node, plain, data)
+            self._answers[key] = self._ask_onnx(schema, node, plain, data)
         return [types.with_dims(result, revealed) for result in self._answers[key]]
 
     def _known_operands(self, node: Node) -> dict[int, Array]:
@@ -97,8 +94,11 @@ class SchemaTypes:
         for index in () if node.domain else VALUE_OPERANDS.get(node.op_type, ()):
             value = node.input(index)
             if value is not None and (array := self._contents.array(value)) is not None:
-                # Pad's axes may be int32, but onnx reads only int64 there.
-                data[index] = array.astype("<i8") if (node.op_type, index) == ("Pad", 3) else array
+                data[index] = array
+        if node.op_type == "Pad" and 3 in data:  # its axes may be int32, but onnx reads only int64
+            data[3] = data[3].astype("<i8")
+        if node.op_type == "Range":  # ONNX Runtime also takes vectors of one element
+            return {i: array.reshape(()) if array.size == 1 else array for i, array in data.items()}
         return data
 
     def _ask_onnx(

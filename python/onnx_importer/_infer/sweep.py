@@ -17,19 +17,18 @@ from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer import declared
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.control_flow import ControlFlow
-from onnx_importer._infer.file_pass import FileTypes
 from onnx_importer._infer.node_types import NodeTypes
 from onnx_importer._infer.schemas import MisfitError
 
 
 class Sweep:
-    def __init__(self, model: Model, reads_shapes: bool, file_types: FileTypes) -> None:
+    def __init__(self, model: Model, reads_shapes: bool) -> None:
         self.model = model
         self.contents = Contents(model, reads_shapes)
         self.misfits: dict[Node, MisfitError] = {}
         self.contradicted: dict[Value, None] = {}  # those whose declared type is stale
         self.has_used_declared = False
-        self._node_types = NodeTypes(model, self.contents, file_types)
+        self._node_types = NodeTypes(model, self.contents)
         self._control_flow = ControlFlow(model, self.contents, self.visit_graph)
 
     def visit_graph(self, graph: Graph, arguments: Sequence[ValueType] = ()) -> list[ValueType]:

@@ -105,8 +105,11 @@ class Rewriter:
                 if (finding := self._examine(limit, node)) is None:
                     continue
                 findings.append(finding)
-                fixes = limit.fixes_for(node.operator, self._sweep.model.opsets)
-                for fix in fixes if limit in self._fixable else ():
+                # A fix that has not made its own condition known will never do so.
+                is_futile = finding.doubt is not None and node.history[-1:] == (limit.id,)
+                if is_futile or limit not in self._fixable:
+                    continue
+                for fix in limit.fixes_for(node.operator, self._sweep.model.opsets):
                     if (new := self._try_fix(fix, finding, shareable)) is not None:
                         return new
         except NeedsOpsetError as need:

@@ -17,9 +17,17 @@ from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, quote, shorten
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.dtypes import DTYPES, dtype_name, no_spelling
-from onnx_importer._tensors.weights import Span, byte_count, element_count, is_small, size_of
+from onnx_importer._tensors.weights import (
+    Span,
+    byte_count,
+    element_count,
+    is_small,
+    is_stub,
+    size_of,
+)
 
 _DATA_FIELDS = (*DATA_FIELDS.values(), "string_data", "external_data", "data_location")
+_TINY_BYTES = 128
 _MAX_ELEMENTS = 1 << 59  # so that the byte count of any type fits 63 bits
 
 
@@ -27,7 +35,13 @@ def place_tensors(
     items: Sequence[Named], raw: RawModel, files: DataFiles, options: ImportOptions, report: Report
 ) -> None:
     outside = []
+    placed: dict[bytes, bytes] = {}  # exporters repeat a few tiny constants very many times
     for item in items:
+        before = item.tensor.SerializeToString()
+        if (after := placed.get(before)) is not None:
+            if after != before:
+                item.tensor.ParseFromString(after)
+            continue
         check_header(item)
         if DTYPES[item.tensor.data_type].mlir is None:
             raise no_spelling(f"tensor {quote(item.name)}", dtype_name(item.tensor.data_type))
@@ -35,6 +49,8 @@ def place_tensors(
             outside.append((item.tensor, external.parse_reference(item)))
         else:
             _place_internal(item, raw)
+            if len(before) <= _TINY_BYTES and not is_stub(item.tensor):
+                placed[before] = item.tensor.SerializeToString()
 
     doubled = [quote(r.name) for tensor, r in outside if tensor.raw_data or raw.spans_of(tensor)]
     if doubled:

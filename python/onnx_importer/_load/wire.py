@@ -15,6 +15,8 @@ from onnx import TensorProto
 from onnx_importer._settings.thresholds import MAX_SUBGRAPH_DEPTH
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_TWO_BYTE_SIZES = (1 << 14) - 1
+_NODE_TAG = 1 << 3 | _DELIMITED
 _WINDOW = 16 << 10
 _LONGEST_HEADER = 20
 
@@ -78,9 +80,13 @@ class Walker:
         entries = tensor.external_data[:]
         return [cut for e in entries if e.key == self._marker for cut in self._cuts[int(e.value)]]
 
-    def fields(self, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    def fields(
+        self, position: int, end: int, skips_small: bool = False
+    ) -> Iterator[tuple[int, int, int, int]]:
         """Yield each field's tag, its start, the start of its payload and its end."""
         while position < end:
+            if skips_small and (position := self._after_small_nodes(position, end)) == end:
+                return
             at = position - self._window_start
             if at < 0 or at + _LONGEST_HEADER > len(self._window):
                 self._window, self._window_start, at = self._read(position, _WINDOW), position, 0
@@ -103,6 +109,20 @@ class Walker:
             yield tag, position, base + at, stop
             position = stop
 
+    def _after_small_nodes(self, position: int, end: int) -> int:
+        """Skip the fields that make up most of a graph, as quickly as Python can."""
+        window, at = self._window, position - self._window_start
+        stop = end - self._window_start
+        last, largest = min(stop, len(window)) - 2, min(self._threshold, _TWO_BYTE_SIZES)
+        while 0 <= at < last and window[at] == _NODE_TAG:
+            size, header = window[at + 1], 2
+            if size & 0x80:
+                size, header = size & 0x7F | window[at + 2] << 7, 3
+            if size > largest or at + header + size > stop:
+                break
+            at += header + size
+        return self._window_start + at
+
     def _strip(self, message: str, start: int, end: int, depth: int) -> bytes:
         if message == "tensor":
             return self._strip_tensor(start, end)
@@ -111,7 +131,7 @@ class Walker:
             if depth > MAX_SUBGRAPH_DEPTH:
                 raise TooDeepError
         routes, parts, copied_to = _ROUTES[message], [], start
-        for tag, field_start, payload, stop in self.fields(start, end):
+        for tag, field_start, payload, stop in self.fields(start, end, message == "graph"):
             if stop - payload > self._threshold and tag & 7 == _DELIMITED and tag >> 3 in routes:
                 inner = self._strip(routes[tag >> 3], payload, stop, depth)
                 parts += [self._copy(copied_to, field_start), _encode(tag), _encode(len(inner))]

@@ -7,7 +7,7 @@ from typing import Any
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
+from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._tensors.dtypes import DTYPES
 
 FLOAT8_LIMITS: dict[int, float] = {
@@ -34,12 +34,6 @@ def clamp_first(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) 
 @decomposition("Cast")
 def as_cast_like(b: Builder, x: Tensor, *, to: int, **attributes: Any) -> Tensor:
     return b.op("CastLike", x, b.const(0, to), **attributes)
-
-
-@decomposition("Cast CastLike", neutral={"saturate": ANY_VALUE, "to": ANY_VALUE})
-def fold_integer(b: Builder, x: Tensor, target_type: Tensor | None) -> Tensor:
-    """For a literal of four bits, which no type needs to saturate."""
-    return b.node.y.like(x.known)
 
 
 @decomposition("BitCast")

@@ -1,15 +1,14 @@
-"""Elementwise operators, and Range."""
+"""Elementwise operators."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.decomposition import decomposition
 
 # Below this, 1 + x would round digits of x away, so a series takes over.
 _SERIES_BELOW = 0.25
@@ -39,8 +38,3 @@ def expm1(b: Builder, data: Tensor) -> Tensor:
     terms = 13 if x.dtype == T.DOUBLE else 7
     series = x * _polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
     return (x.apply("Abs") < _SERIES_BELOW).where(series, x.apply("Exp") - 1).cast(data.dtype)
-
-
-@decomposition("Range")
-def range_of_scalars(b: Builder, *bounds: Tensor, **attributes: Any) -> Results:
-    return b.again(*(bound.scalar() for bound in bounds))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto
@@ -10,8 +11,8 @@ from onnx import FunctionProto, NodeProto, TypeProto
 from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._graph import types
 from onnx_importer._graph.from_proto import GraphReader
-from onnx_importer._graph.nodes import Operator
-from onnx_importer._graph.to_proto import node_to_proto, placeholders
+from onnx_importer._graph.nodes import Operator, Value
+from onnx_importer._graph.to_proto import nodes_to_proto
 from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._opsets.upgrades import upgrade_nodes
 from onnx_importer._proto.constants import normalize_constant, use_raw_data
@@ -34,7 +35,14 @@ def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Re
     opset = model.opsets[node.domain]
     schema = find_schema(*node.operator, opset)
     assert schema is not None
-    call = node_to_proto(node, placeholders("x", operands), placeholders("y", node.outputs))
+    unique, known = UniqueNames(), {}
+
+    @cache
+    def name_of(value: Value) -> str:
+        known[name := unique.fresh(value.name)] = value
+        return name
+
+    (call,) = nodes_to_proto([node], name_of)
     function = _body(schema, opset, call, operands)
     # Some schemas give a body no imports, or older ones than it is written in.
     imported = next((entry.version for entry in function.opset_import if not entry.domain), 0)
@@ -43,7 +51,7 @@ def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Re
 
     del call.output[len(function.output) :]
     defaults = {k: a.default_value for k, a in schema.attributes.items() if a.default_value.type}
-    protos, _ = instantiate(function, call, UniqueNames([*call.input, *call.output]), defaults)
+    protos, _ = instantiate(function, call, unique, defaults)
     for proto in walk_nodes(protos):
         proto.name = node.name
         if proto.op_type == "Constant":
@@ -51,10 +59,7 @@ def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Re
         for attribute in proto.attribute:
             if attribute.HasField("t"):
                 use_raw_data(attribute.t)
-    given = {
-        x: item.value for x, item in zip(call.input, operands, strict=True) if item is not None
-    }
-    reader = GraphReader(given, has_weights=False)
+    reader = GraphReader(known, has_weights=False)
     b.add(upgrade_nodes(reader.read_nodes(protos, node.graph), written_in, b.opset), b.opset)
     results = (reader.values[name] for name in call.output)
     return [None if value is None else Tensor(b, value) for value in results]

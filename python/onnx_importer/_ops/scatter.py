@@ -26,7 +26,7 @@ def as_scatter_nd(
     return b.op("ScatterND", data, points, updates.reshape([-1]), reduction=reduction)
 
 
-@decomposition("ScatterElements ScatterND")
+@decomposition("ScatterND")
 def mean_by_counting(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any
 ) -> Tensor:

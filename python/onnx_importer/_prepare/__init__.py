@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from onnx_importer._graph.from_proto import GraphReader
 from onnx_importer._graph.model import Model
 from onnx_importer._prepare import domains, repairs
@@ -14,6 +16,7 @@ from onnx_importer._prepare.scopes import make_names_unique
 from onnx_importer._proto.constants import normalize_constant
 from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.options import ImportOptions
 
 
@@ -23,20 +26,32 @@ def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
     inline_functions(file, report)
     domains.repair_domains(file, options.clear_domain, report)
     repairs.repair(file, options, report)
-    sort_nodes(file, report)
-    make_names_unique(file)
+    file.has_subgraphs = len(file.index.graphs) > 1
+    # The checker sees several times as fast as we do that a plain graph is in order.
+    defers_sorting = options.check and not file.has_subgraphs
+    if not defers_sorting:
+        sort_nodes(file, report)
+        make_names_unique(file)
     for node in file.index.nodes.get(("", "Constant"), ()):
         normalize_constant(node, file.weights)
     declarations = extract_declarations(file, report)
     input_types, sizes = fix_inputs(file, declarations.signature, options)
-    if options.check:
+    if defers_sorting:
+        _check_or_sort(file, report)
+    elif options.check:
         run_checker(file)
-    file.has_subgraphs = len(file.index.graphs) > 1
-    file.drop_index()
 
-    reader = GraphReader()
+    reader = GraphReader(has_subgraphs=file.has_subgraphs)
     graph = reader.read_graph(file.graph)
     for value in graph.inputs:
         value.type = input_types[value.name]
     declarations.attach(reader.values, sizes)
+    file.drop_index()
     return Model(graph, file.opsets, declarations.signature, file)
+
+
+def _check_or_sort(file: ModelFile, report: Report) -> None:
+    with suppress(OnnxImportError):
+        return run_checker(file)
+    sort_nodes(file, report)
+    return run_checker(file)

@@ -1,7 +1,18 @@
-"""The limits that IREE has and torch-mlir's linalg pipeline has not."""
+"""IREE's own limits. The witness of each is right through torch-mlir's linalg pipeline."""
 
 from __future__ import annotations
 
-from onnx_importer._targets.limit import Limit
+from onnx_importer._ops.microsoft import matmul_n_bits
+from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._targets.limit import Effect, Limit, operators
 
-LIMITS: tuple[Limit, ...] = ()
+LIMITS = (
+    Limit(
+        id="matmul-n-bits-groups",
+        on=operators("MatMulNBits", MICROSOFT),
+        effect=Effect.FAILS,
+        why="g_idx is lacking",
+        when=lambda n: n.has(4),
+        fixes=[matmul_n_bits.unpack_weights],
+    ),
+)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from onnx_importer._ops.microsoft import activations, matmul_n_bits, quantized
+from onnx_importer._ops import quantization
+from onnx_importer._ops.microsoft import activations, matmul_n_bits, normalization, quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
+
+_QUANTIZERS = operators("QuantizeLinear DequantizeLinear")
 
 LIMITS = (
     Limit(
@@ -18,5 +21,29 @@ LIMITS = (
             matmul_n_bits.unpack_weights,
             quantized.matmul_integer_to_float,
         ],
+    ),
+    Limit(
+        id="quantize-omitted-zero-point",
+        on=_QUANTIZERS,
+        effect=Effect.FAILS,
+        why="the zero point cannot be omitted",
+        when=lambda n: not n.has(2),
+        fixes=[quantization.with_zero_point],
+    ),
+    Limit(
+        id="quantize-negative-axis",
+        on=_QUANTIZERS,
+        effect=Effect.FAILS,
+        why="the axis cannot be negative",
+        when=lambda n: n.attr("axis", 1) < 0 and not n.operand(1).is_single,
+        fixes=[quantization.with_positive_axis],
+    ),
+    Limit(
+        id="skip-rms-norm-results",
+        on=operators("SkipSimplifiedLayerNormalization", MICROSOFT),
+        effect=Effect.FAILS,
+        why="there can be only one result",
+        when=lambda n: len(n.outputs) > 1,
+        fixes=[normalization.skip_rms_norm],
     ),
 )

@@ -16,9 +16,9 @@ PIPELINES = {
 
 
 def lower(module: Path, lowered: Path, target: str, timeout: float | None = None) -> None:
-    """Write the module in the target's dialect, as text, which other builds of MLIR can read."""
+    """Write it in the target's dialect, as generic text, which other builds of MLIR read."""
     pipeline = f"--pass-pipeline=builtin.module({TO_TORCH},{PIPELINES[target]})"
-    command = [_find_tool(), str(module), pipeline, "-o", str(lowered)]
+    command = [_find_tool(), str(module), pipeline, "--mlir-print-op-generic", "-o", str(lowered)]
     run_compiler(command, module, f"torch-mlir cannot lower the module to {target}", timeout)
 
 

@@ -46,7 +46,7 @@ def _number(value: int) -> bytes:
 
 def bytecode_pieces(emitted: Emitted, weights: WeightStore) -> list[Piece]:
     buffer = io.BytesIO()
-    emitted.module.operation.write_bytecode(buffer)
+    emitted.make_module().operation.write_bytecode(buffer)
     if not emitted.resources:
         return [buffer.getvalue()]
     header, sections = _split(buffer.getvalue())

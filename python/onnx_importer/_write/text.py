@@ -26,9 +26,13 @@ def text_pieces(emitted: Emitted, weights: WeightStore, debug_info: bool) -> lis
     pieces: list[Piece] = [_print(emitted, debug_info)]
     separator = b"\n{-#\n  dialect_resources: {\n    builtin: {\n"
     for key, tensor in emitted.resources.items():
-        chunks = _hex_chunks(layout.unpacked_chunks(tensor, weights.data(tensor)))
-        pieces.append(b'%s      %s: "0x%s' % (separator, key.encode(), _ALIGNMENT_8))
-        pieces.append(Generated(2 * layout.unpacked_size(tensor), chunks))
+        head = b'%s      %s: "0x%s' % (separator, key.encode(), _ALIGNMENT_8)
+        data = weights.data(tensor)
+        if isinstance(data, bytes) and not layout.differs_from_raw(tensor):
+            pieces.append(head + data.hex().upper().encode())
+        else:
+            chunks = _hex_chunks(layout.unpacked_chunks(tensor, data))
+            pieces += [head, Generated(2 * layout.unpacked_size(tensor), chunks)]
         separator = b'",\n'
     if emitted.resources:
         pieces.append(b'"\n    }\n  }\n#-}\n')
@@ -36,7 +40,9 @@ def text_pieces(emitted: Emitted, weights: WeightStore, debug_info: bool) -> lis
 
 
 def _print(emitted: Emitted, debug_info: bool) -> bytes:
-    operation = emitted.module.operation
+    if emitted.text is not None and not debug_info:
+        return emitted.text.encode()
+    operation = emitted.make_module().operation
     flags = {"enable_debug_info": debug_info, "assume_verified": emitted.is_verified}
     # MLIR prints twice as fast to a path as to Python, but aborts if a write fails. A file in
     # memory cannot fail, unless file sizes are limited.

@@ -41,7 +41,9 @@ def _reshape(x: Operands) -> Shape:
 
 
 def _flatten(x: Operands) -> Shape:
-    shape, axis = x.shape(0), x.attr("axis", 1)
+    shape, axis = innermost(x.type(0)).shape, x.attr("axis", 1)
+    if shape is None:
+        return None if axis else 1, None
     return product(shape[:axis]), product(shape[axis:])
 
 

@@ -6,6 +6,7 @@ from __future__ import annotations
 from onnx import TensorProto
 
 from onnx_importer._graph.types import Shape, TensorType, ValueType, innermost
+from onnx_importer._infer.operators.broadcasting import matrix_product
 from onnx_importer._infer.operators.operands import Operands, Transfer
 from onnx_importer._infer.operators.windows import window_counts
 
@@ -27,6 +28,12 @@ def _group_query_attention(x: Operands) -> list[ValueType]:
 def _matmul_n_bits(x: Operands) -> list[ValueType]:
     dtype, shape = innermost(x.type(0))
     return [TensorType(dtype, (*shape[:-1], int(x.attr("N"))) if shape else None)]
+
+
+def _integer_product(x: Operands) -> list[ValueType]:
+    """The third operand of either is a scale, which has the result's type."""
+    is_ranked = all(innermost(x.type(index)).shape is not None for index in (0, 1))
+    return [TensorType(x.dtype(2), matrix_product(x.shape(0), x.shape(1)) if is_ranked else None)]
 
 
 def _skip_normalization(x: Operands) -> list[ValueType]:
@@ -72,6 +79,7 @@ TABLE: dict[str, Transfer] = {
     **dict.fromkeys(_LIKE_THEIR_DATA, lambda x: [x.type(0)]),
     # onnx-shape-inference ignores their transposes, so they stay untyped.
     **dict.fromkeys(("GemmFloat8", "QOrderedMatMul"), lambda _: []),
+    **dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), _integer_product),
     "GroupQueryAttention": _group_query_attention,
     "MatMulNBits": _matmul_n_bits,
     "QGemm": _quantized_gemm,

@@ -19,7 +19,7 @@ def unpack_weights(
     packed: Tensor,  # [N, blocks, block_size * bits / 8]
     scales: Tensor,  # N * blocks
     zero_points: Tensor | None,  # likewise, and packed if they are bytes
-    g_idx: Tensor | None,
+    g_idx: Tensor | None,  # [K], the block of each column if they are not in order
     bias: Tensor | None,
     *,
     K: int,
@@ -29,8 +29,6 @@ def unpack_weights(
 ) -> Tensor:
     if bits not in (2, 4, 8):
         raise unsupported(b.node, f"{bits} bits")
-    if g_idx is not None:
-        raise unsupported(b.node, "g_idx")
     if min(K, N, block_size) < 1:
         raise InvalidNodeError("K, N and block_size must be positive")
     blocks = -(-K // block_size)
@@ -41,9 +39,18 @@ def unpack_weights(
         centre = _unpack(b, zero_points.reshape([N, -1]), bits).slice(1, 0, blocks).unsqueeze(2)
     else:
         centre = zero_points.cast(T.FLOAT).reshape([N, blocks, 1])
-    weights = (codes - centre).cast(x.dtype) * scales.reshape([N, blocks, 1])
-    rows = weights.reshape([N, blocks * block_size])
-    rows = rows if blocks * block_size == K else rows.slice(1, 0, K)
+    scales = scales.reshape([N, blocks, 1])
+
+    def as_rows(blocked: Tensor) -> Tensor:
+        rows = blocked.reshape([N, blocks * block_size])
+        return rows if blocks * block_size == K else rows.slice(1, 0, K)
+
+    if g_idx is None:
+        rows = as_rows((codes - centre).cast(x.dtype) * scales)
+    else:
+        groups = g_idx.slice(0, 0, K)
+        centre = centre.squeeze(2).take(groups, 1) if centre.rank else centre
+        rows = (as_rows(codes) - centre).cast(x.dtype) * scales.squeeze(2).take(groups, 1)
     return (x @ rows.transpose([1, 0])).plus(bias)
 
 

@@ -45,13 +45,13 @@ def _squeezes_dynamic_size(n: Operation) -> bool:
 
 def _pads_more_than_borders(n: Operation) -> bool:
     mode = n.attr("mode", "constant")
-    if mode == "constant" or n.opset < 11:
+    if mode == "constant":
         return False
     if mode == "wrap" or n.has(3) or n.x.rank not in (3, 4) or not n.x.is_static:
         return True
     # The lowerings pad at most the last two axes, of a tensor that has one or two more.
-    pads = n.operand(1).ints()
-    return min(pads) < 0 or any((*pads[:2], *pads[n.x.rank :][:2]))
+    pads = n.operand(1).ints() if n.has(1) else n.attr("pads", ())
+    return min(pads, default=0) < 0 or any((*pads[:2], *pads[n.x.rank :][:2]))
 
 
 def has_dynamic_extent(n: Operation) -> bool:
@@ -94,7 +94,7 @@ LIMITS = (
     Limit(
         id="reshape-merged-sizes",
         on=operators("Reshape"),
-        effect=Effect.WRONG_NUMBERS,
+        effect=Effect.FAILS,
         why="merged dynamic sizes are taken to be 1",
         when=_merges_and_regroups,
         fixes=[reshape.flatten_first],
@@ -157,9 +157,9 @@ LIMITS = (
     ),
     Limit(
         id="scatter-mean",
-        on=operators("ScatterElements ScatterND"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the mean reduction is ignored",
+        on=operators("ScatterND"),
+        effect=Effect.FAILS,
+        why="the mean reduction is lacking",
         when=lambda n: n.attr("reduction") == "mean",
         fixes=[scatter.mean_by_counting],
     ),

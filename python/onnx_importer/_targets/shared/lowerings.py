@@ -100,11 +100,17 @@ BEFORE_OTHERS = (
         "hardmax-old-form", "Hardmax", 13, lambda n: n.x.axis(n.attr("axis", 1)) != n.x.rank - 1
     ),
     _old_form("split-old-form", "Split", 13, lambda n: bool(n.attr("split"))),
-    _old_form("pad-old-form", "Pad", 11, lambda n: n.attr("mode", "constant") != "constant"),
     _old_form(
         "upsample-old-form", "Upsample", 11, lambda n: n.attr("mode", "nearest") != "nearest"
     ),
-    _old_form("group-norm-old-form", "GroupNormalization", 21, lambda _: True),
+    Limit(
+        id="group-norm-old-form",
+        on=operators("GroupNormalization"),
+        effect=Effect.FAILS,
+        why="the scale and the bias must have an entry for each channel, as from opset 21",
+        when=lambda n: n.opset < 21,
+        fixes=[opset.raise_to(21)],
+    ),
     Limit(
         id="trailing-omission",
         on=_may_omit,

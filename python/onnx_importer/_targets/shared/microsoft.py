@@ -42,19 +42,11 @@ LIMITS = (
         fixes=[fusions.fused_matmul],
     ),
     Limit(
-        id="skip-rms-norm-results",
-        on=operators("SkipSimplifiedLayerNormalization", MICROSOFT),
-        effect=Effect.FAILS,
-        why="the bias and the further results are mixed up",
-        when=lambda n: len(n.outputs) > 1 or n.has(3),
-        fixes=[normalization.skip_rms_norm],
-    ),
-    Limit(
-        id="rms-norm-forms",
+        id="rms-norm-results",
         on=operators("SimplifiedLayerNormalization", MICROSOFT),
         effect=Effect.FAILS,
-        why="only the last axis is normalized, with one result",
-        when=lambda n: n.attr("axis", -1) not in (-1, n.x.rank - 1) or len(n.results) > 1,
+        why="there can be only one result",
+        when=lambda n: len(n.results) > 1,
         fixes=[normalization.rms_norm],
     ),
     Limit(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import cast, elementwise, fourier, functions, linear_algebra, precision
+from onnx_importer._ops import cast, fourier, functions, linear_algebra, precision
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -67,14 +67,6 @@ LIMITS = (
         fixes=[cast.as_cast_like],
     ),
     Limit(
-        id="cast-4-bit-scalar",
-        on=_CASTS,
-        effect=Effect.FAILS,
-        why="an inline 4-bit scalar cannot be compiled",
-        when=lambda n: n.x.is_literal and n.x.rank == 0 and DTYPES[n.x.dtype].bits == 4,
-        fixes=[cast.fold_integer],
-    ),
-    Limit(
         id="cast-to-4-bit",
         on=_CASTS,
         effect=Effect.FAILS,
@@ -88,14 +80,6 @@ LIMITS = (
         why="there is no Range of 16-bit floats",
         when=lambda n: n.x.dtype in (T.FLOAT16, T.BFLOAT16),
         fixes=[precision.in_float],
-    ),
-    Limit(
-        id="range-of-vectors",
-        on=operators("Range"),
-        effect=Effect.FAILS,
-        why="the bounds must be scalars",
-        when=lambda n: any(bound.rank for bound in n.operands),
-        fixes=[elementwise.range_of_scalars],
     ),
     Limit(
         id="gemm-rank",

@@ -45,8 +45,8 @@ LIMITS = (
     Limit(
         id="average-pool-counts",
         on=operators("AveragePool"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the elements of windows at the border are miscounted",
+        effect=Effect.FAILS,
+        why="the windows at the border are miscounted",
         when=lambda n: _pads_dynamically(n) or _may_drop_window(n),
         fixes=[pool.average_pool],
     ),

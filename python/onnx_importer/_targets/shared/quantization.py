@@ -8,8 +8,6 @@ from onnx_importer._builder import Operation, Tensor
 from onnx_importer._ops import linear_algebra, quantization
 from onnx_importer._targets.limit import Effect, Limit, operators
 
-_BOTH = operators("QuantizeLinear DequantizeLinear")
-
 
 def _is_plain(n: Operation, quantized: Tensor, real: Tensor) -> bool:
     scale = n.operand(1)
@@ -43,22 +41,6 @@ LIMITS = (
         why="only floats are quantized, and only to whole 8-bit tensors or axes",
         when=lambda n: not _is_plain(n, n.y, n.x),
         fixes=[quantization.quantize_by_arithmetic],
-    ),
-    Limit(
-        id="quantize-omitted-zero-point",
-        on=_BOTH,
-        effect=Effect.FAILS,
-        why="the zero point cannot be omitted",
-        when=lambda n: not n.has(2),
-        fixes=[quantization.with_zero_point],
-    ),
-    Limit(
-        id="quantize-negative-axis",
-        on=_BOTH,
-        effect=Effect.FAILS,
-        why="the axis cannot be negative",
-        when=lambda n: n.attr("axis", 1) < 0 and not n.operand(1).is_single,
-        fixes=[quantization.with_positive_axis],
     ),
     Limit(
         id="quantized-matmul-forms",

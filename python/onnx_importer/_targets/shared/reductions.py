@@ -65,14 +65,6 @@ LIMITS = (
         fixes=[precision.in_float],
     ),
     Limit(
-        id="loss-weights",
-        on=operators("SoftmaxCrossEntropyLoss"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the weights of a mean loss are ignored",
-        when=lambda n: n.has(2),
-        fixes=[functions.function_body],
-    ),
-    Limit(
         id="loss-rank",
         on=operators("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
         effect=Effect.FAILS,

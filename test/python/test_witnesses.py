@@ -1,0 +1,47 @@
+"""Every limit proves itself on its witness. --all-witnesses compiles them all, not a sample."""
+
+import random
+
+from onnx_importer._targets import TARGETS, Effect
+from witness import DIRECTORY, FAILS, MATCHES, WRONG_NUMBERS, Witness
+
+LIMITS = TARGETS[None].limits
+SAMPLE = random.Random(0).sample(sorted(limit.id for limit in LIMITS), 8)
+
+
+def pytest_generate_tests(metafunc):
+    is_sampled = metafunc.function is test_limit_is_needed_and_its_fix_matches
+    takes_all = metafunc.config.getoption("--all-witnesses") or not is_sampled
+    if "limit" in metafunc.fixturenames:
+        chosen = [limit for limit in LIMITS if takes_all or limit.id in SAMPLE]
+        metafunc.parametrize("limit", chosen, ids=lambda limit: limit.id)
+
+
+def codes(imported, severity):
+    return [item.code for item in imported.report.diagnostics if item.severity == severity]
+
+
+def test_limits_and_witnesses_pair_up():
+    assert sorted(path.stem for path in DIRECTORY.iterdir()) == sorted(x.id for x in LIMITS)
+
+
+def test_limit_fires_for_its_targets_alone(limit):
+    witness = Witness(limit)
+    for target in TARGETS.values():
+        left_in_place = codes(witness.imported(target.name, legalize=False), "warning")
+        assert (limit.id in left_in_place) == (limit in target.limits)
+    assert codes(witness.imported(None), "warning") == ([] if limit.fixes else [limit.id])
+
+
+def test_limit_is_needed_and_its_fix_matches(limit):
+    witness, outcomes = Witness(limit), []
+    for target in ("iree", "linalg"):
+        outcome, details = witness.outcome(target, with_limit=False)
+        if limit not in TARGETS[target].limits:
+            assert outcome == MATCHES, f"{target} has this limit too: {details}"
+            continue
+        assert outcome != MATCHES, f"the limit is obsolete for {target}"
+        outcomes.append(outcome)
+        if limit.fixes:
+            assert witness.outcome(target, with_limit=True) == (MATCHES, "")
+    assert (WRONG_NUMBERS if limit.effect is Effect.WRONG_NUMBERS else FAILS) in outcomes

@@ -1,0 +1,62 @@
+"""Runs the witness of a limit: a small model, in witnesses/ID.onnxtxt, that meets it.
+
+Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
+as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run, and
+"check": "no" for one that onnx's checker refuses.
+"""
+
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+
+from onnx import parser
+
+from numeric import assert_outputs, evaluator_outputs, onnxruntime_outputs, random_feeds
+from onnx_importer import ImportOptions, OnnxImportError
+from onnx_importer._pipeline import run_pipeline
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._system.worker import Worker
+from onnx_importer._targets import TARGETS
+from onnx_importer._toolchains import compile_module, iree
+from onnx_importer._write import Request
+
+DIRECTORY = Path(__file__).with_name("witnesses")
+_TIMEOUT = 300
+MATCHES, FAILS, WRONG_NUMBERS = "matches", "fails", "gives wrong numbers"
+
+
+class Witness:
+    def __init__(self, limit):
+        self.limit = limit
+        self.model = parser.parse_model((DIRECTORY / f"{limit.id}.onnxtxt").read_text())
+        notes = {entry.key: entry.value for entry in self.model.metadata_props}
+        self.check = notes.pop("check", "yes") == "yes"
+        is_onnx = notes.pop("reference", "") == "onnx"
+        self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
+        self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
+
+    def imported(self, target, *, with_limit=True, **options):
+        limits = [item for item in TARGETS[target].limits if with_limit or item is not self.limit]
+        chosen = dataclasses.replace(TARGETS[target], limits=limits)
+        settings = ImportOptions(check=self.check, **options)
+        return run_pipeline(self.model, settings, Report(), chosen)
+
+    def outcome(self, target, *, with_limit):
+        """Compile and run it, and return how that went, with the details."""
+        expected = self.reference(self.model, self.feeds)
+        imported = self.imported(target, with_limit=with_limit)
+        with tempfile.TemporaryDirectory() as directory:
+            module, binary = Path(directory, "module.mlir"), Path(directory, "module.vmfb")
+            imported.write(Request(module))
+            try:
+                compile_module(target, module, binary, _TIMEOUT)
+                with Worker() as worker:  # a wrong program may crash
+                    results = worker.call(iree.run_module, binary, list(self.feeds.values()))
+            except OnnxImportError as error:
+                return FAILS, str(error)
+        try:
+            assert_outputs(results, expected)
+        except AssertionError as error:
+            return WRONG_NUMBERS, str(error)
+        return MATCHES, ""
