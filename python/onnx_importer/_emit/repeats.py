@@ -8,7 +8,7 @@ whose lines are then filled in with other values. The result is what it prints f
 from __future__ import annotations
 
 import re
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from onnx import TensorProto
 
@@ -36,24 +36,19 @@ class Repeats:
         self._spellings: dict[ValueType, int] = _Spellings()
         self._forms: list[int] = []  # for each node, the index of the first of its form
         self._firsts: list[Node] = []
-        known: dict[tuple[Any, ...], int] = {}
-        spellings, kinds = self._spellings, self._kinds()
+        # Inference gives equal nodes the very same type objects, which are quick to compare.
+        by_identity: dict[tuple[object, ...], int] = {}
+        by_spelling: dict[tuple[object, ...], int] = {}
         for node in graph.nodes:
-            for value in node.outputs:
-                if value is not None:
-                    kinds[value] = spellings[value.type]
-            key = (
-                *(node.domain, node.op_type, node.attributes, len(node.inputs)),
-                *map(kinds.__getitem__, node.inputs + node.outputs),
-            )
-            if (form := known.get(key)) is None:
-                form = known[key] = len(self._firsts)
-                self._firsts.append(node)
+            head = (node.domain, node.op_type, node.attributes, len(node.inputs))
+            values = node.inputs + node.outputs
+            key = (head, *[None if value is None else id(value.type) for value in values])
+            if (form := by_identity.get(key)) is None:
+                spelled = (None if v is None else self._spellings[v.type] for v in values)
+                form = by_identity[key] = by_spelling.setdefault((head, *spelled), len(by_spelling))
+                if form == len(self._firsts):
+                    self._firsts.append(node)
             self._forms.append(form)
-
-    def _kinds(self) -> dict[Value | None, int]:
-        given = (*self._graph.inputs, *self._graph.initializers)
-        return {None: -1, **{value: self._spellings[value.type] for value in given}}
 
     def pay_off(self, placement: Placement) -> bool:
         """Tell whether the sample is much smaller, and has one line for each of its nodes."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -34,6 +35,8 @@ class Contents:
         self._reads_shapes = reads_shapes
         # Equal Constant nodes share one tensor. Holding it keeps its id from being used again.
         self._literals: dict[int, tuple[TensorProto, Known]] = {}
+        self._vectors: dict[tuple[object, ...], Vector | None] = {}
+        self._small_types: dict[types.ValueType, bool] = {}
 
     def vector(self, value: Value) -> Vector | None:
         known = self.of(value)
@@ -50,21 +53,39 @@ class Contents:
         return np.array(known, numpy_dtype(dtype)).reshape(-1 if shape else ())
 
     def of(self, value: Value) -> Known:
-        pending = [value] if value.contents is NOT_COMPUTED else []
-        while pending:  # not recursive: chains can be of any length
-            current = pending[-1]
-            if current.contents is not NOT_COMPUTED:
-                pending.pop()
-            elif current.tensor is not None:
-                current.contents = self._literal(current.tensor)
-            elif (node := _foldable_producer(current)) is None:
-                current.contents = None
-            elif missing := [item for item in _read_by(node) if item.contents is NOT_COMPUTED]:
-                pending += missing
-            else:
-                current.contents = self._compute(current, node)
+        if value.contents is NOT_COMPUTED:
+            pending = [value]
+            while pending:  # not recursive: chains can be of any length
+                pending += self._settle(pending.pop())
         known: Known = value.contents
         return known
+
+    def _settle(self, value: Value) -> Sequence[Value]:
+        """Compute the value's contents, or else return it, followed by what it waits for."""
+        node = value.producer
+        if value.contents is not NOT_COMPUTED:
+            return ()
+        if value.tensor is not None:
+            value.contents = self._literal(value.tensor)
+        elif node is None or node.domain or node.subgraphs or not self._is_small(value, node):
+            value.contents = None
+        else:
+            read = _read_by(node)
+            for operand in read:
+                if operand.contents is NOT_COMPUTED and operand.tensor is not None:
+                    operand.contents = self._literal(operand.tensor)
+            if missing := [operand for operand in read if operand.contents is NOT_COMPUTED]:
+                return [value, *missing]
+            value.contents = self._compute(value, node, read)
+        return ()
+
+    def _is_small(self, value: Value, node: Node) -> bool:
+        if (is_small := self._small_types.get(value.type)) is None:
+            shape = types.static_shape(value.type)
+            is_small = shape is not None and math.prod(shape) <= MAX_FOLDED_ELEMENTS
+            self._small_types[value.type] = is_small
+        # NonZero's size is unknown in advance, but its operand bounds it.
+        return is_small or node.op_type == "NonZero"
 
     def _literal(self, tensor: TensorProto) -> Known:
         if id(tensor) not in self._literals:
@@ -73,20 +94,24 @@ class Contents:
             self._literals[id(tensor)] = tensor, known
         return self._literals[id(tensor)][1]
 
-    def _compute(self, value: Value, node: Node) -> Known:
+    def _compute(self, value: Value, node: Node, read: list[Value]) -> Known:
         if node.op_type in ("Shape", "Size"):
             operand = node.input(0)
             shape = None if operand is None else types.innermost(operand.type).shape
             is_known = shape is not None and self._reads_shapes
             return vectors.of_shape(node, shape or ()) if is_known else None
-        if (result := vectors.compute(node, value)) is not None:
-            return result
-        return self._evaluate(value, node)
+        if len(read) != len(node.inputs) or not all(type(v.contents) is tuple for v in read):
+            result = vectors.compute(node, value)
+        else:
+            key = (node.op_type, node.attributes, value.type, *[v.contents for v in read])
+            if (result := self._vectors.get(key)) is None:
+                result = self._vectors[key] = vectors.compute(node, value)
+        return self._evaluate(value, node) if result is None else result
 
     def _evaluate(self, value: Value, node: Node) -> Known:
         expected, read = types.innermost(value.type), _read_by(node)
         arrays = {operand: self.array(operand) for operand in read}
-        if any(array is None for array in arrays.values()):
+        if is_random(node) or any(array is None for array in arrays.values()):
             return None
         if expected.dtype not in DTYPES or expected.dtype == TensorProto.STRING:
             return None
@@ -120,16 +145,6 @@ def _from_array(array: Array, dtype: int) -> Known:
     if dtype in vectors.RANGES and array.ndim <= 1:
         return tuple(array.astype(np.int64).reshape(-1).tolist())
     return array
-
-
-def _foldable_producer(value: Value) -> Node | None:
-    node = value.producer
-    if node is None or node.domain or node.subgraphs or is_random(node):
-        return None
-    shape = types.static_shape(value.type)
-    is_small = shape is not None and math.prod(shape) <= MAX_FOLDED_ELEMENTS
-    # NonZero's size is unknown in advance, but its operand bounds it.
-    return node if is_small or node.op_type == "NonZero" else None
 
 
 def _read_by(node: Node) -> list[Value]:

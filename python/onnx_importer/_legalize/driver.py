@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_importer._graph.editing import remove_unused, unused_names
+from onnx_importer._graph.editing import remove_unused
 from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Operator, operator_name
 from onnx_importer._infer import Inference
@@ -30,12 +30,12 @@ def legalize(
     fixable = [*requests, *target.limits] if options.legalize else requests
     rewriter = Rewriter(inference.sweep, [*requests, *target.limits], fixable, options.check)
     rewriter.may_raise_opset = options.opset_version is None
-    first_opset, never_used = model.opset, unused_names(model.graph)
+    first_opset = model.opset
     for _ in range(_MAX_PASSES):
         outcome = rewriter.run_pass()
         if not outcome.applied and not outcome.wanted_opset:
             break
-        remove_unused(model.graph, keep=never_used)
+        remove_unused(model.graph, keep=rewriter.never_used or ())
         try:
             if outcome.wanted_opset:
                 change_opset(model, outcome.wanted_opset)

@@ -21,6 +21,7 @@ from onnx_importer._builder import (
     UnknownError,
 )
 from onnx_importer._builder.builder import NodeKey, node_key
+from onnx_importer._graph.editing import unused_names
 from onnx_importer._graph.nodes import Graph, Node, Operator, describe_node
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize import replacement
@@ -50,6 +51,7 @@ class Rewriter:
     ) -> None:
         self.may_raise_opset = True
         self.rewritten: dict[tuple[Limit, Operator], list[str]] = {}  # the nodes' names
+        self.never_used: set[str] | None = None  # what nothing used before the first rewrite
         self._sweep = sweep
         self._limits = limits
         self._fixable = set(fixable)
@@ -148,6 +150,8 @@ class Rewriter:
         if len(node.history) >= _MAX_GENERATIONS:
             cycle = ", ".join(dict.fromkeys(node.history[_MAX_GENERATIONS // 2 :]))
             raise internal_error(f"the fixes of {cycle} do not converge at {describe_node(node)}")
+        if self.never_used is None:
+            self.never_used = unused_names(self._sweep.model.graph)
         builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
         try:
             with _attempt(builder, f"the fix {fix.name} of {limit.id}", node):

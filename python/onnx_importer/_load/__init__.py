@@ -21,4 +21,5 @@ def load(source: StrPath | ModelProto, options: ImportOptions, report: Report) -
     data_files = DataFiles(raw.path, options)
     place_tensors(catalog.dense, raw, data_files, options, report)
     densify_all(catalog, raw.weights, options.elide_weights)
-    return ModelFile(raw.proto, raw.label, raw.weights, [*raw.files, *data_files.found()])
+    files = [*raw.files, *data_files.found()]
+    return ModelFile(raw.proto, raw.label, raw.weights, files, catalog.graph_count > 1)

@@ -48,8 +48,10 @@ class Catalog:
     dense: list[Named] = field(default_factory=list)  # with the parts of sparse tensors
     sparse_graphs: list[GraphProto] = field(default_factory=list)
     sparse_attributes: list[tuple[str, AttributeProto]] = field(default_factory=list)
+    graph_count: int = 0
 
     def add_graph(self, graph: GraphProto) -> None:
+        self.graph_count += 1
         self.dense += [Named(tensor.name, tensor) for tensor in graph.initializer[:]]
         if graph.sparse_initializer:
             self.sparse_graphs.append(graph)

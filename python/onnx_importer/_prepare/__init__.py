@@ -26,7 +26,6 @@ def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
     inline_functions(file, report)
     domains.repair_domains(file, options.clear_domain, report)
     repairs.repair(file, options, report)
-    file.has_subgraphs = len(file.index.graphs) > 1
     # The checker sees several times as fast as we do that a plain graph is in order.
     defers_sorting = options.check and not file.has_subgraphs
     if not defers_sorting:

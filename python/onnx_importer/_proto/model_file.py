@@ -19,11 +19,11 @@ class NodeIndex:
     graphs: list[GraphProto] = field(default_factory=list)
     nodes: dict[tuple[str, str], list[NodeProto]] = field(default_factory=dict)  # by operator
 
-    def add(self, graph: GraphProto) -> None:
+    def add(self, graph: GraphProto, has_subgraphs: bool = True) -> None:
         self.graphs.append(graph)
         for node in graph.node[:]:
             self.nodes.setdefault((node.domain, node.op_type), []).append(node)
-            if node.attribute:
+            if has_subgraphs and node.attribute:
                 for subgraph in subgraphs(node):
                     self.add(subgraph)
 
@@ -36,7 +36,7 @@ class ModelFile:
     label: str  # how messages refer to the model
     weights: WeightStore
     source_files: list[DataFile]  # the model's own file and its data files
-    has_subgraphs: bool = True  # until the prepare stage knows better
+    has_subgraphs: bool  # in its graph or in its functions
 
     @property
     def graph(self) -> GraphProto:
@@ -66,7 +66,7 @@ class ModelFile:
     @cached_property
     def index(self) -> NodeIndex:
         index = NodeIndex()
-        index.add(self.graph)
+        index.add(self.graph, self.has_subgraphs)
         return index
 
     def drop_index(self) -> None:
