@@ -5,7 +5,7 @@ import pytest
 
 from models import cli, external, floats, parse, write
 from onnx_importer import OnnxImportError
-from onnx_importer._validate import validation
+from onnx_importer._validate import runner
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_given_and_frozen_inputs(model, capfd):
 
 
 def test_large_weights_are_validated_as_parameters(model, capfd, monkeypatch):
-    monkeypatch.setattr(validation, "_MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
     cli(*model)
     first, second = capfd.readouterr().out.splitlines()
     assert "as parameters" in first

@@ -17,6 +17,7 @@ examples:
   onnx-importer model.onnx --data-dir weights -o model.mlirbc
   onnx-importer model.onnx --dim batch=1 --validate -o model.mlir
   onnx-importer model.onnx --externalize-params -o model.mlir
+  onnx-importer model.onnx --reduce least.onnx
   onnx-importer model.onnx --inspect
   onnx-importer models/ --output-dir mlir/ -j 8 --report report.json
 """
@@ -143,7 +144,10 @@ def _checks(parser: argparse.ArgumentParser) -> None:
     add("--no-verify", action="store_true", help="accepted, and not needed")
     add("--strict", action="store_true", help="make warnings errors")
     add("--validate", action="store_true", help="compare IREE's numbers with ONNX Runtime's")
-    add("--inputs", metavar="FILE.npz", type=Path, help="for --validate (default: seeded ones)")
+    add("--inputs", metavar="FILE.npz", type=Path, help="to run it on (default: seeded ones)")
+    add("--reduce", metavar="FILE", type=Path, help="write the smallest model that fails alike")
+    add("--timeout", metavar="SECONDS", type=_seconds, help="a longer compile or run has hung")
+    add("--time-limit", metavar="SECONDS", type=_seconds, help="end --reduce with the best so far")
 
 
 def _batch(parser: argparse.ArgumentParser) -> None:
@@ -152,11 +156,15 @@ def _batch(parser: argparse.ArgumentParser) -> None:
     add("--output-dir", metavar="DIR", type=Path, help="mirror the models' paths under DIR")
     add("-j", "--jobs", metavar="N", type=int, help="worker processes (default: 1)")
     add("--report", metavar="FILE.json", type=Path, help="write each model's result")
+    # Before --reduce, these were unique abbreviations.
+    add("--r", "--re", dest="report", type=Path, help=argparse.SUPPRESS)
 
 
 def find_conflict(args: argparse.Namespace) -> str | None:
     """Return why the flags do not go together, if they do not."""
     is_batch = args.output_dir is not None
+    reduces = getattr(args, "reduce", None) is not None
+    runs = args.validate or reduces
     to_stdout = not is_batch and args.output_file in (None, "", "-")
     single_only = {
         "-o": args.output_file,
@@ -164,9 +172,12 @@ def find_conflict(args: argparse.Namespace) -> str | None:
         "--depfile": args.depfile,
         "--save-params-to": args.save_params_to,
         "--inputs": args.inputs,
+        "--reduce": reduces,
     }
     is_list = str(args.input_file).startswith("@") and not args.input_file.exists()
-    needs_params_file = args.externalize_params and args.save_params and not args.inspect
+    needs_params_file = (
+        args.externalize_params and args.save_params and not (args.inspect or reduces)
+    )
     conflicts = {
         "several models need --output-dir": not is_batch and (args.more_inputs or is_list),
         "-j and --report need --output-dir": not is_batch and (args.jobs or args.report),
@@ -175,7 +186,12 @@ def find_conflict(args: argparse.Namespace) -> str | None:
             f"{flag} cannot go with --output-dir": is_batch and v for flag, v in single_only.items()
         },
         "--json needs --inspect": args.json and not args.inspect,
-        "--inputs needs --validate": args.inputs and not args.validate,
+        "--inputs needs --validate or --reduce": args.inputs and not runs,
+        "--timeout needs --validate or --reduce": getattr(args, "timeout", None) and not runs,
+        "--time-limit needs --reduce": getattr(args, "time_limit", None) and not reduces,
+        "--reduce cannot go with --inspect or --elide-weights": (
+            reduces and (args.inspect or args.elide_weights)
+        ),
         "--inspect writes no module, so it cannot go with -o, --depfile or --validate": (
             args.inspect and (not to_stdout or args.depfile or args.validate)
         ),
@@ -205,6 +221,12 @@ def _dim(text: str) -> tuple[str, int]:
 def _shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, sizes = _split(text, "NAME=1x3x224x224", r"(.+)=((?:[0-9]+(?:[xX,][0-9]+)*)?)")
     return name, tuple(map(int, re.findall(r"[0-9]+", sizes)))
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]+", text) or not 0 < float(text) < 1e6:
+        raise argparse.ArgumentTypeError(f"expected seconds, from 0 to a million, not {text!r}")
+    return float(text)
 
 
 def _named_file(text: str) -> tuple[str, Path]:

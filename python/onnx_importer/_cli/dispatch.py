@@ -18,6 +18,10 @@ def main(args: argparse.Namespace) -> int:
             from onnx_importer._cli.inspection import print_inspection
 
             print_inspection(args)
+        elif getattr(args, "reduce", None) is not None:
+            from onnx_importer._cli.reduction import reduce_with_messages
+
+            reduce_with_messages(args)
         elif args.output_dir is not None:
             from onnx_importer._cli.batch import import_many
 

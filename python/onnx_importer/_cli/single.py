@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from onnx_importer._cli.options import options_from
@@ -48,15 +49,19 @@ def import_one(
 
         _validate.require_extra()
     imported = run_pipeline(args.input_file, options, report)
-    request = _request(args)
+    request = request_from(args)
     imported.write(request, progress)
     if args.validate:
         with report.stage("validate"), scratch_directory(options, report) as directory:
-            validation = _validate.Validation(args.input_file, imported, options, directory)
-            validation.run(request, args.inputs, show_result)
+            runner = _validate.Runner(options.target, directory, getattr(args, "timeout", None))
+            with closing(runner):
+                validation = _validate.Validation(
+                    args.input_file, imported, options, directory, runner
+                )
+                validation.run(request, args.inputs, show_result)
 
 
-def _request(args: argparse.Namespace) -> Request:
+def request_from(args: argparse.Namespace) -> Request:
     output = args.output_file or "-"
     parameters = None
     if args.externalize_params and args.save_params:

@@ -8,7 +8,9 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from onnx_importer._reporting.errors import OnnxImportError
@@ -57,6 +59,29 @@ class Worker:
         if error is not None:
             raise error
         return result  # type: ignore[no-any-return]
+
+    @contextlib.contextmanager
+    def time_limit(self, seconds: float | None) -> Iterator[None]:
+        """Kill the child if the calls in the block take longer."""
+        if seconds is None:
+            yield
+            return
+        timer = threading.Timer(seconds, self._process.kill)
+        start = time.monotonic()
+        timer.start()
+        try:
+            yield
+        except WorkerDiedError:
+            if time.monotonic() - start < seconds:
+                raise
+            message = f"it was still running after {seconds:.0f} s"
+            raise OnnxImportError(message, code="timed-out") from None
+        finally:
+            timer.cancel()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def stop(self) -> None:
         self._process.terminate()

@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from onnx_importer._toolchains import iree, torch_mlir
+from onnx_importer._toolchains.process import CompileError
 
-__all__ = ["compile_module", "iree", "torch_mlir"]
+__all__ = ["CompileError", "compile_module", "iree", "torch_mlir"]
 
 
 def compile_module(

@@ -14,7 +14,7 @@ from onnx_importer._tensors.arrays import Array, from_array, to_array
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains.process import run_compiler
 
-_CPU_FLAGS = (
+CPU_FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
@@ -51,14 +51,17 @@ class RawResult(NamedTuple):
 def compile_module(module: Path, binary: Path, timeout: float | None = None) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    command = [find_tool("iree-compile"), str(module), *_CPU_FLAGS, "-o", str(binary)]
+    command = [find_tool("iree-compile"), str(module), *CPU_FLAGS, "-o", str(binary)]
     run_compiler(command, module, "IREE cannot compile the module", timeout)
 
 
 def run_module(
-    binary: Path, inputs: Sequence[Array], parameters: Mapping[str, Any] | None = None
+    binary: Path,
+    inputs: Sequence[Array],
+    parameters: Mapping[str, Any] | None = None,
+    function: str = "",
 ) -> list[RawResult]:
-    """Run the module's one function. `parameters` maps a scope to a file or a ParameterIndex."""
+    """Run a function, or the only one. `parameters` maps a scope to a file or a ParameterIndex."""
     from iree import runtime
 
     instance = runtime.VmInstance()
@@ -71,7 +74,8 @@ def run_module(
         modules.append(runtime.create_io_parameters_module(instance, index.create_provider(scope)))
     program = runtime.VmModule.mmap(instance, str(binary))
     context = runtime.VmContext(instance, [*modules, program])
-    name = min((n for n in program.function_names if n != "__init"), key=len)  # not NAME$async
+    # The others are __init and NAME$async.
+    name = function or min((n for n in program.function_names if n != "__init"), key=len)
 
     arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
     for array in inputs:

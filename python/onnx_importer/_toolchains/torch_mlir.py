@@ -17,9 +17,13 @@ PIPELINES = {
 
 def lower(module: Path, lowered: Path, target: str, timeout: float | None = None) -> None:
     """Write it in the target's dialect, as generic text, which other builds of MLIR read."""
-    pipeline = f"--pass-pipeline=builtin.module({TO_TORCH},{PIPELINES[target]})"
+    pipeline = pipeline_flag(target)
     command = [_find_tool(), str(module), pipeline, "--mlir-print-op-generic", "-o", str(lowered)]
     run_compiler(command, module, f"torch-mlir cannot lower the module to {target}", timeout)
+
+
+def pipeline_flag(target: str) -> str:
+    return f"--pass-pipeline=builtin.module({TO_TORCH},{PIPELINES[target]})"
 
 
 def _find_tool() -> str:

@@ -1,5 +1,6 @@
 """Validate: compare IREE's numbers for the module with ONNX Runtime's for the model."""
 
+from onnx_importer._validate.runner import Runner
 from onnx_importer._validate.validation import Validation, require_extra
 
-__all__ = ["Validation", "require_extra"]
+__all__ = ["Runner", "Validation", "require_extra"]

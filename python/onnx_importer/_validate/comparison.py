@@ -10,6 +10,7 @@ from onnx_importer._tensors.arrays import Array, from_array
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains.iree import RawResult
 
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-4
 # Both sides round each step to the type, so narrow floats get a few units in the last place.
 _NARROW_FLOAT_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
 
@@ -22,7 +23,12 @@ class Difference(NamedTuple):
         return self.description
 
 
-def compare(result: RawResult, expected: Array, rtol: float, atol: float) -> Difference:
+def compare(
+    result: RawResult,
+    expected: Array,
+    rtol: float = RELATIVE_TOLERANCE,
+    atol: float = ABSOLUTE_TOLERANCE,
+) -> Difference:
     """Floats match within atol + rtol * |expected|. Other types must be equal."""
     dtype = DTYPES[from_array(np.zeros(0, expected.dtype)).data_type]
     if result.shape != expected.shape:

@@ -22,7 +22,7 @@ def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
         known = value.type
         if not isinstance(known, types.TensorType) or known.shape is None:
             raise OnnxImportError(
-                f"--validate needs ranked tensors, unlike {quote(value.name)}", code="bad-option"
+                f"validation needs ranked tensors, unlike {quote(value.name)}", code="bad-option"
             )
         wanted[value.name] = known
     if archive is None:

@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from onnx_importer._graph import types
+from onnx_importer._load import load
 from onnx_importer._pipeline import Imported, run_pipeline
-from onnx_importer._proto.graphs import describe_node
+from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
 from onnx_importer._settings.options import ImportOptions
-from onnx_importer._system.worker import Worker
-from onnx_importer._targets import find_target
-from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype
+from onnx_importer._tensors.arrays import Array, numpy_dtype
 from onnx_importer._tensors.dtypes import DTYPES
-from onnx_importer._tensors.weights import byte_count
-from onnx_importer._toolchains import compile_module, iree
+from onnx_importer._toolchains import CompileError
 from onnx_importer._validate import reference
-from onnx_importer._validate.comparison import Difference, compare
+from onnx_importer._validate.comparison import compare
+from onnx_importer._validate.runner import Runner, needs_parameters
 from onnx_importer._validate.samples import sample_inputs
-from onnx_importer._write import Destination, Request
+from onnx_importer._write import Request
 
-_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-3, 1e-4
-_MAX_INLINE_BYTES = 10**9  # IREE needs many times the inline weights in memory
+_REMEDY = "--reduce least.onnx writes the smallest model that fails in this way."
 
 
-def require_extra() -> None:
+def require_extra(flag: str = "--validate") -> None:
     modules = ("onnxruntime", "iree", "iree.compiler", "iree.runtime")
     if not all(find_spec(name) for name in modules):
         raise OnnxImportError(
-            "--validate needs IREE and ONNX Runtime\n"
+            f"{flag} needs IREE and ONNX Runtime\n"
             "Install the extra onnx-importer[validate], or: "
             "pip install iree-base-compiler iree-base-runtime onnxruntime",
             code="missing-package",
@@ -44,28 +42,39 @@ def require_extra() -> None:
 
 class Validation:
     def __init__(
-        self, source: Path, imported: Imported, options: ImportOptions, directory: Path
+        self,
+        source: Path,
+        imported: Imported,
+        options: ImportOptions,
+        directory: Path,
+        runner: Runner,
     ) -> None:
         self._source = source
         self._imported = imported
         self._options = dataclasses.replace(options, keep_temps=False, strict=False)
         self._directory = directory
+        self._runner = runner
 
     def run(self, written: Request, inputs: Path | None, show: Callable[[str], None]) -> None:
         """Show each output's error, and raise OnnxImportError if any is too large."""
         imported = self._imported
         feeds = sample_inputs(imported.model, inputs)
         expected = self._expected(feeds, is_seeded=inputs is None)
-        inline_bytes = sum(map(byte_count, imported.emitted.resources.values()))
-        if inline_bytes > _MAX_INLINE_BYTES and find_target(self._options).includes_iree:
+        files: Request | None = written
+        if needs_parameters(imported, self._options):
             show("validating with the weights as parameters, since they are too large to compile")
             self._options = dataclasses.replace(self._options, externalize_params=True)
-            actual = self._actual(run_pipeline(self._source, self._options, Report()), feeds)
-        else:
-            actual = self._actual(imported, feeds, written)
+            imported, files = run_pipeline(self._source, self._options, Report()), None
+        try:
+            actual = self._runner.actual(imported, feeds, files)
+        except OnnxImportError as error:
+            if error.code not in ("compile-failed", "run-failed", "timed-out"):
+                raise
+            blame = self._blame(imported, feeds, error) if isinstance(error, CompileError) else ""
+            raise OnnxImportError(f"{error}{blame}\n{_REMEDY}", code=error.code) from error
         wrong = []
         for value, difference in zip(
-            imported.model.graph.outputs, map(_compare, actual, expected), strict=True
+            imported.model.graph.outputs, map(compare, actual, expected), strict=True
         ):
             verdict = "ok" if difference.matches else "MISMATCH"
             show(f"output {quote(value.name)}: {difference}: {verdict}")
@@ -76,12 +85,15 @@ class Validation:
             except OnnxImportError as error:
                 culprit = f"The first node that diverges was not found: {one_line(error)}"
             raise OnnxImportError(
-                f"IREE and ONNX Runtime disagree on {listing(wrong)}\n{culprit}", code="mismatch"
+                f"IREE and ONNX Runtime disagree on {listing(wrong)}\n{culprit}\n{_REMEDY}",
+                code="mismatch",
             )
 
     @cached_property
     def _plain_copy(self) -> ModelProto:
-        return reference.write_plain_copy(self._source, self._options, self._directory)
+        return reference.write_plain_copy(
+            load(self._source, self._options, Report()), self._directory
+        )
 
     def _copy_with_outputs(self, further: list[str]) -> Path:
         path = self._directory / "reference.onnx"
@@ -89,8 +101,7 @@ class Validation:
         return path
 
     def _run_reference(self, model: Path, feeds: dict[str, Array]) -> list[Array]:
-        with Worker() as worker:
-            return worker.call(reference.run_reference, model, {**feeds, **self._frozen_feeds()})
+        return self._runner.expected(model, {**feeds, **self._frozen_feeds()})
 
     def _frozen_feeds(self) -> dict[str, Array]:
         model = self._imported.model
@@ -112,34 +123,22 @@ class Validation:
         try:
             return self._run_reference(self._copy_with_outputs([]), feeds)
         except OnnxImportError as error:
-            remedy = "\nIf it needs particular inputs, give them with --inputs." * is_seeded
-            raise OnnxImportError(
-                f"ONNX Runtime cannot run {quote(self._source)}: {one_line(error)}{remedy}",
-                code="reference-failed",
-            ) from error
+            raise reference.failure(self._source, error, is_seeded) from error
 
-    def _actual(
-        self, imported: Imported, feeds: dict[str, Array], written: Request | None = None
-    ) -> list[iree.RawResult]:
-        """Run the files that were written where that is possible, else a copy of our own."""
-        placement = imported.placement
-        supplied = {name: from_array(feeds[name]) for name in placement.parameter_inputs}
-        if written is None or supplied or not _is_complete(written, placement.uses_parameters):
-            archive = self._directory / "parameters.irpa" if placement.uses_parameters else None
-            written = Request(self._directory / "module.mlirbc", parameters=archive)
-            placement = dataclasses.replace(placement, parameters=placement.parameters | supplied)
-            dataclasses.replace(imported, placement=placement, report=Report()).write(written)
-        binary = self._directory / "module.vmfb"
-        compile_module(self._options.target, Path(written.module).absolute(), binary)
-        arguments = [array for name, array in feeds.items() if name not in supplied]
-        scopes = {} if written.parameters is None else {placement.scope: Path(written.parameters)}
-        try:
-            with Worker() as worker:
-                return worker.call(iree.run_module, binary, arguments, scopes)
-        except OnnxImportError as error:
-            raise OnnxImportError(
-                f"IREE cannot run the module: {one_line(error)}", code="run-failed"
-            ) from error
+    def _blame(self, imported: Imported, feeds: dict[str, Array], error: CompileError) -> str:
+        """Return a line that names the node, if the compiler says which it is."""
+        if error.node is None and "error: " in str(error):
+            try:  # text has no node names, but our own copy is bytecode
+                self._runner.actual(imported, feeds)
+            except CompileError as again:
+                error = again
+        node = next((n for n in self._plain_nodes() if node_name(n) == error.node), None)
+        if node is not None:
+            return f"\nThe compiler blames {describe_node(node)}."
+        return "" if error.node is None else f"\nThe compiler blames node {quote(error.node)}."
+
+    def _plain_nodes(self) -> Iterator[NodeProto]:
+        return walk_nodes(load(self._source, self._options, Report()).graph.node)
 
     def _first_divergence(self, feeds: dict[str, Array]) -> str:
         """Make every value an output on both sides, and compare them in the order of the nodes."""
@@ -155,8 +154,8 @@ class Validation:
         copy = self._copy_with_outputs(further)
         expected = self._run_reference(copy, feeds)
         options = dataclasses.replace(self._options, data_dir=None)
-        actual = self._actual(run_pipeline(copy, options, Report()), feeds)
-        differences = dict(zip([*outputs, *further], map(_compare, actual, expected), strict=True))
+        actual = self._runner.actual(run_pipeline(copy, options, Report()), feeds)
+        differences = dict(zip([*outputs, *further], map(compare, actual, expected), strict=True))
         # The import has sorted the nodes, which the file need not have.
         for name in known:
             if name in producers and name in differences and not differences[name].matches:
@@ -165,16 +164,6 @@ class Validation:
                     f"in its result {quote(name)}: {differences[name]}."
                 )
         return "No node diverges when all values are outputs, so IREE's fusions are at fault."
-
-
-def _compare(actual: iree.RawResult, expected: Array) -> Difference:
-    return compare(actual, expected, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE)
-
-
-def _is_complete(written: Request, uses_parameters: bool) -> bool:
-    """Tell whether everything went to files that can be read back."""
-    paths = [written.module, written.parameters] if uses_parameters else [written.module]
-    return all(path is not None and Destination(path).is_file for path in paths)
 
 
 def _is_plain(known: types.ValueType | None) -> bool:

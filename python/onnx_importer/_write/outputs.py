@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +61,7 @@ def write_outputs(
     progress: Progress | None = None,
 ) -> None:
     outputs = _plan(model, emitted, placement, request)
-    _protect_inputs([output.destination for output in outputs], model, request.other_inputs)
+    protect_inputs([output.destination for output in outputs], model, request.other_inputs)
     _require_space(outputs)
     _suggest_other_forms(emitted, request, report)
     total, written = sum(total_size(output.pieces) for output in outputs), 0
@@ -86,10 +86,17 @@ def write_outputs(
 
 def write_file(path: StrPath, data: bytes) -> None:
     """Write a small file of text, or standard output, with the same care."""
-    with Destination(path) as destination:
-        with destination.errors():
-            Sink(destination.open(binary=False), lambda _: None).write_all([data])
-        commit([destination])
+    write_files({path: [data]}, is_binary=False)
+
+
+def write_files(files: Mapping[StrPath, list[Piece]], is_binary: bool) -> None:
+    """Write all of them or none."""
+    with ExitStack() as stack:
+        destinations = [stack.enter_context(Destination(path)) for path in files]
+        for destination, pieces in zip(destinations, files.values(), strict=True):
+            with destination.errors():
+                Sink(destination.open(is_binary), lambda _: None).write_all(pieces)
+        commit(destinations)
 
 
 def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request) -> list[_Output]:
@@ -112,7 +119,7 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
     return [*outputs, _Output(Destination(request.module), pieces, request.is_bytecode)]
 
 
-def _protect_inputs(
+def protect_inputs(
     destinations: Sequence[Destination], model: Model, other_inputs: Sequence[StrPath]
 ) -> None:
     inputs: dict[tuple[int, int], StrPath] = {

@@ -1,0 +1,127 @@
+"""Validates a case, and says how it fails."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from onnx import helper
+
+from onnx_importer._pipeline import Imported, run_pipeline
+from onnx_importer._reduce.case import Case
+from onnx_importer._reduce.store import Store
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, quote
+from onnx_importer._settings.options import ImportOptions
+from onnx_importer._tensors.arrays import Array
+from onnx_importer._toolchains import CompileError
+from onnx_importer._toolchains.iree import RawResult
+from onnx_importer._validate import comparison
+from onnx_importer._validate.runner import Runner, needs_parameters
+
+_Result = TypeVar("_Result")
+_CLEARLY = 20  # times the tolerance
+
+
+class TimeIsUpError(Exception):
+    """The limit for the whole reduction has passed."""
+
+
+class Failure(NamedTuple):
+    code: str
+    message: str
+    cause: str  # the message without what changes as the model shrinks
+    warnings: frozenset[str]
+    node: str | None = None
+
+    def is_like(self, first: Failure) -> bool:
+        """A new warning means a new fault, and a clear error must not dwindle to rounding."""
+        is_alike = self.code == first.code and self.cause.startswith(first.cause)
+        return is_alike and self.warnings <= first.warnings
+
+
+class Judge:
+    def __init__(
+        self, options: ImportOptions, store: Store, timeout: float | None, time_limit: float | None
+    ) -> None:
+        # The case has what these say built in.
+        self._options = dataclasses.replace(
+            options, data_dir=None, dims={}, input_shapes={}, frozen_inputs={},
+            verify_checksums=False, keep_temps=False, strict=False, temp_dir=store.directory,
+        )  # fmt: skip
+        self._store = store
+        self._timeout = timeout
+        self._deadline = time.monotonic() + (time_limit or float("inf"))
+        self._runner = Runner(options.target, store.directory)
+        self.base_seconds = 60.0  # before the smallest model counts as hung
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def patience(self, case: Case) -> float:
+        """Return the seconds after which a compile or a run has hung."""
+        return self._timeout or self.base_seconds + len(case.nodes()) / 2 + case.data_bytes() / 1e7
+
+    def expected(self, case: Case) -> list[Array]:
+        path = self._store.write(case.model)
+        return self._in_time(case, lambda: self._runner.expected(path, case.feeds))
+
+    def imported(self, case: Case, **changes: bool) -> Imported:
+        options = dataclasses.replace(self._options, **changes)  # type: ignore[arg-type]
+        return run_pipeline(self._store.write(case.model), options, Report())
+
+    def failure(self, case: Case, expected: list[Array]) -> Failure | None:
+        """Raises OnnxImportError if the case does not import."""
+        _declare_outputs(case, expected)
+        imported = self.imported(case)
+        if needs_parameters(imported, self._options):
+            imported = self.imported(case, externalize_params=True)
+        warnings = frozenset(d.code for d in imported.report.diagnostics if d.severity == "warning")
+        try:
+            actual = self._in_time(case, lambda: self._runner.actual(imported, case.feeds))
+        except OnnxImportError as error:
+            if error.code not in ("compile-failed", "run-failed", "timed-out"):
+                raise
+            node = error.node if isinstance(error, CompileError) else None
+            return Failure(error.code, str(error), _cause(str(error)), warnings, node)
+        return _mismatch(case, actual, expected, warnings)
+
+    def _in_time(self, case: Case, work: Callable[[], _Result]) -> _Result:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise TimeIsUpError
+        self._runner.timeout = min(self.patience(case), left)
+        try:
+            return work()
+        except OnnxImportError as error:
+            if error.code == "timed-out" and left < self.patience(case):
+                raise TimeIsUpError from None
+            raise
+
+
+def _declare_outputs(case: Case, results: list[Array]) -> None:
+    """Give each new output its dtype and rank, as other tools require."""
+    for value, array in zip(case.graph.output, results, strict=True):
+        if not value.HasField("type"):
+            dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+            value.type.CopyFrom(helper.make_tensor_type_proto(dtype, [None] * array.ndim))
+
+
+def _cause(message: str) -> str:
+    operators = re.findall(r'"onnx\.\w+"', message)
+    without_ir = re.sub(r": (%|\"|see ).*|\S*[<\[].*|\$\w+|\S*[/@]\S*", "", message)
+    return " ".join([*operators[:1], re.sub(r"[-\d]+", "", without_ir), "."])
+
+
+def _mismatch(
+    case: Case, actual: list[RawResult], expected: list[Array], warnings: frozenset[str]
+) -> Failure | None:
+    loose = _CLEARLY * comparison.RELATIVE_TOLERANCE, _CLEARLY * comparison.ABSOLUTE_TOLERANCE
+    for cause, tolerances in (("clear", loose), ("", ())):
+        for value, ours, theirs in zip(case.graph.output, actual, expected, strict=True):
+            if not (difference := comparison.compare(ours, theirs, *tolerances)).matches:
+                message = f"IREE and ONNX Runtime disagree on {quote(value.name)}: {difference}"
+                return Failure("mismatch", message, cause, warnings)
+    return None
