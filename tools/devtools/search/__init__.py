@@ -1,0 +1,1 @@
+"""The search for forms of operators that the back ends get wrong."""

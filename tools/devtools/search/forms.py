@@ -1,0 +1,120 @@
+"""One generated model, with its inputs, its right results and its import."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import GraphProto, ModelProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from devtools.search.draft import Draft
+from devtools.search.recipes import Recipe
+from onnx_importer import OnnxImportError, import_model
+from onnx_importer._graph import types
+from onnx_importer._graph.sizes import symbol
+from onnx_importer._tensors.arrays import Array
+
+# ONNX Runtime has no kernel, or cannot be fed the type. Any other error means an invalid model.
+_NO_KERNEL = ("NOT_IMPLEMENTED", "support for domain", "Numpy_type", "bfloat16", "numpy type")
+_MAX_DRAWS = 20
+
+
+@dataclass
+class Form:
+    index: int
+    recipe: str
+    model: ModelProto
+    feeds: dict[str, Array]
+    references: list[list[Array]]  # ONNX Runtime's results, then onnx's, where each has any
+    rounds: bool
+    module: str = ""
+    refusal: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def make_form(seed: int, index: int, recipe: Recipe) -> Form | None:
+    """Draw until a model is valid, and import it."""
+    for attempt in range(_MAX_DRAWS):
+        draft = Draft(f"{seed} {index} {attempt}", recipe.domain, recipe.name)
+        model = draft.finish(recipe.build(draft))
+        if references := _references(model, draft.feeds):
+            form = Form(index, recipe.name, model, draft.feeds, references, draft.rounds)
+            _import(form)
+            return form
+    return None
+
+
+def draw_recipe(seed: int, index: int, recipes: list[Recipe]) -> Recipe:
+    return random.Random(f"{seed} {index}").choices(recipes, [r.weight for r in recipes])[0]
+
+
+def _references(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]:
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+    found: list[Any] = []
+    try:
+        found.append(
+            onnxruntime.InferenceSession(model.SerializeToString(), settings).run(None, feeds)
+        )
+    except Exception as error:  # it has a class for each status
+        if not any(text in str(error) for text in _NO_KERNEL):
+            return []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found.append(ReferenceEvaluator(model).run(None, feeds))
+    except Exception:  # it lacks many operators and forms
+        pass
+    return [list(map(np.asarray, results)) for results in found]
+
+
+def _import(form: Form) -> None:
+    try:
+        result = import_model(form.model)
+        with tempfile.TemporaryDirectory() as directory:
+            result.save(Path(directory, "module.mlir"))
+            form.module = Path(directory, "module.mlir").read_text()
+    except OnnxImportError as error:
+        form.refusal = str(error).partition("\n")[0]
+    else:
+        form.warnings = tuple(d.code for d in result.diagnostics if d.severity == "warning")
+
+
+def describe(form: Form) -> str:
+    """Return the model on one line, with each input's type and run-time shape in its place."""
+    spelled = {}
+    for value in form.model.graph.input:
+        known = types.from_proto(value.type, symbol)
+        sizes = zip(types.innermost(known).shape or (), form.feeds[value.name].shape, strict=True)
+        dims = (str(n) if isinstance(d, int) else f"{types.label_of(d)}={n}" for d, n in sizes)
+        spelled[value.name] = f"{form.feeds[value.name].dtype}[{','.join(dims)}]"
+    for tensor in form.model.graph.initializer:
+        array = numpy_helper.to_array(tensor)
+        is_short = array.size <= 8 and array.dtype.kind != "f"
+        spelled[tensor.name] = (
+            str(array.tolist()) if is_short else f"const {array.dtype}{list(array.shape)}"
+        )
+    return f"opset {form.model.opset_import[0].version}: {_nodes(form.model.graph, spelled)}"
+
+
+def _nodes(graph: GraphProto, spelled: dict[str, str]) -> str:
+    lines = []
+    for node in graph.node:
+        attributes = (
+            f"{a.name}={{{_nodes(a.g, spelled)}}}"
+            if a.HasField("g")
+            else f"{a.name}={'tensor' if a.HasField('t') else helper.get_attribute_value(a)!s:.24}"
+            for a in node.attribute
+        )
+        operands = (spelled.get(name, name or "_") for name in node.input)
+        lines.append(
+            f"{','.join(node.output)}={node.op_type}({', '.join([*operands, *attributes])})"
+        )
+    return "; ".join(lines)

@@ -1,0 +1,155 @@
+"""Generates valid models, and compares IREE's numbers for their imports with ONNX Runtime's."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import resource
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from devtools.isolation import Failure, run_isolated
+from devtools.search import packs
+from devtools.search.forms import Form, describe, draw_recipe, make_form
+from devtools.search.packs import MATCHES, WRONG, Verdict
+from devtools.search.recipes import RECIPES
+from onnx_importer.__main__ import main as run_importer
+from onnx_importer.__main__ import parse_arguments
+from onnx_importer._reporting.errors import OnnxImportError
+
+_PACK_SIZE = 25
+_SECONDS = 3600
+_MEMORY_BYTES = 3 << 30  # for each process
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--seed", type=int, default=0)
+    add("--forms", metavar="N", type=int, default=500)
+    add("--only", metavar="REGEX", default="", help="draw only these operators and programs")
+    add("--cache", metavar="DIR", type=Path, help="reuse the verdicts for unchanged modules")
+    add("--save", metavar="DIR", type=Path, help="write each failing model, with its inputs")
+    add("--reduce", action="store_true", help="with --save, reduce one model for each cause")
+    add("--examples", metavar="N", type=int, default=1, help="show this many for each cause")
+    add("-j", "--jobs", type=int, default=os.cpu_count())
+    args = parser.parse_args(argv)
+    # A miscompiled program, or a compiler that has lost its way, may allocate without bound.
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+
+    forms = _generate(args.seed, args.forms, args.only, args.jobs)
+    verdicts = _judge_all(forms, args.jobs, args.cache)
+    groups: dict[tuple[str, ...], list[Form]] = {}
+    for form in forms:
+        if (verdict := verdicts[form.index]).outcome != MATCHES or form.warnings:
+            groups.setdefault(_cause(form, verdict), []).append(form)
+    for cause, group in sorted(groups.items()):
+        print(f"{len(group)} x {': '.join(filter(None, cause))}")
+        for form in group[: args.examples]:
+            detail = verdicts[form.index].detail if cause[1] == WRONG else ""
+            print(f"    {form.index}: {describe(form)} {detail}")
+        if args.save is not None and cause[1] != MATCHES:
+            _save(group, args.save, args.reduce)
+    return _summarize(forms, verdicts)
+
+
+def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
+    # Loaded once here, not in every child.
+    import iree.compiler.tools
+    import iree.runtime  # noqa: F401
+    import onnx.reference.ops
+    from onnx_shape_inference import registry
+
+    registry.collect()
+    onnx.reference.ops.load_op("", "Abs", 13)
+    make_form(seed, 0, RECIPES[0])
+
+    recipes = [recipe for recipe in RECIPES if re.search(only, recipe.name)]
+    drawn = {str(index): draw_recipe(seed, index, recipes) for index in range(count)}
+    tasks = {name: partial(make_form, seed, int(name), recipe) for name, recipe in drawn.items()}
+    made = dict(run_isolated(tasks, jobs, 60))
+    lost = Counter(
+        f"{drawn[name].name} ({form.reason[:80] if form else 'no reference runs it'})"
+        for name, form in made.items()
+        if not isinstance(form, Form)
+    )
+    if lost:
+        print(f"not drawn: {', '.join(f'{n} x {reason}' for reason, n in sorted(lost.items()))}")
+    return [form for name in drawn if isinstance(form := made[name], Form)]
+
+
+def _judge_all(forms: list[Form], jobs: int, cache: Path | None) -> dict[int, Verdict]:
+    verdicts = {form.index: Verdict("refused", form.refusal) for form in forms if form.refusal}
+    files = {form.index: cache / _cache_key(form) for form in forms} if cache else {}
+    for index, file in files.items():
+        if index not in verdicts and file.exists():
+            verdicts[index] = Verdict(*json.loads(file.read_text()))
+    left = [form for form in forms if form.index not in verdicts]
+    # A form that is expected to fail would only spoil its pack.
+    batches = [[form] for form in left if form.warnings]
+    hopeful = [form for form in left if not form.warnings]
+    batches += [hopeful[i : i + _PACK_SIZE] for i in range(0, len(hopeful), _PACK_SIZE)]
+    tasks = {str(number): partial(packs.judge, batch) for number, batch in enumerate(batches)}
+    for _, found in run_isolated(tasks, jobs, _SECONDS):
+        if isinstance(found, Failure):
+            raise RuntimeError(found.reason)
+        verdicts |= found
+        for index in found.keys() & files.keys():
+            files[index].parent.mkdir(parents=True, exist_ok=True)
+            files[index].write_text(json.dumps(found[index]))
+    return verdicts
+
+
+def _cache_key(form: Form) -> str:
+    arrays = (*form.feeds.values(), *(array for results in form.references for array in results))
+    return hashlib.sha256(
+        b"".join([form.module.encode(), *(a.tobytes() for a in arrays)])
+    ).hexdigest()
+
+
+def _cause(form: Form, verdict: Verdict) -> tuple[str, ...]:
+    message = verdict.detail.rpartition("error: ")[2].partition(" that was explicitly")[0]
+    message = "" if verdict.outcome == WRONG else re.sub(r"[-\d]+", "N", message)[:110]
+    return (
+        form.recipe,
+        verdict.outcome,
+        message,
+        "warned of " * bool(form.warnings) + " ".join(form.warnings),
+    )
+
+
+def _save(group: list[Form], directory: Path, reduces: bool) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    stems = [directory / f"{form.recipe}_{form.index}" for form in group]
+    for form, stem in zip(group, stems, strict=True):
+        onnx.save(form.model, f"{stem}.onnx")
+        np.savez(f"{stem}.npz", allow_pickle=False, **form.feeds)
+    if reduces:
+        flags = ["--inputs", f"{stems[0]}.npz", "--reduce", f"{stems[0]}_least.onnx", "-q"]
+        try:
+            run_importer(parse_arguments([f"{stems[0]}.onnx", *flags]))
+        except OnnxImportError as error:
+            print(f"    not reduced: {error}")
+
+
+def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
+    """Return 1 if any form is wrong without a warning."""
+    missed = [form for form in forms if verdicts[form.index].outcome != MATCHES]
+    matched = len(forms) - len(missed)
+    warned = sum(bool(form.warnings) for form in missed)
+    silent = sum(verdicts[form.index].outcome == WRONG and not form.warnings for form in missed)
+    alarms = sum(bool(form.warnings) for form in forms) - warned
+    print(
+        f"{len(forms)} forms: {matched} match ({matched / max(len(forms), 1):.1%}), {alarms} of "
+        f"them with a warning. Of the other {len(missed)}, {warned} were warned of, and {silent} "
+        "are wrong with no warning."
+    )
+    return int(bool(silent))

@@ -1,0 +1,108 @@
+"""Compiles many forms at once, each as a function of its own, and judges each."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from devtools.isolation import Failure, run_isolated
+from devtools.search.forms import Form
+from onnx_importer import OnnxImportError
+from onnx_importer._tensors.arrays import Array, from_array
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._toolchains import iree
+
+MATCHES, WRONG, NOT_COMPILED, NOT_RUN = "matches", "wrong", "does not compile", "does not run"
+_COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 30, 3, 20
+# The error that a float may have, as a share of the largest value in its tensor.
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    detail: str = ""
+
+
+def judge(forms: Sequence[Form]) -> dict[int, Verdict]:
+    """Return each form's verdict. Any but a match has been confirmed with the form alone."""
+    if not forms:
+        return {}
+    with tempfile.TemporaryDirectory() as directory:
+        module, binary = Path(directory, "pack.mlir"), Path(directory, "pack.vmfb")
+        text, starts = _packed(forms)
+        module.write_text(text)
+        try:
+            iree.compile_module(module, binary, _COMPILE_SECONDS + _SECONDS_PER_FORM * len(forms))
+        except OnnxImportError as error:
+            if len(forms) == 1:
+                return {forms[0].index: Verdict(NOT_COMPILED, str(error).partition("module: ")[2])}
+            return {k: v for part in _split(forms, starts, error) for k, v in judge(part).items()}
+        tasks = {str(form.index): partial(_run, form, binary) for form in forms}
+        results = dict(run_isolated(tasks, 1, _RUN_SECONDS))
+    verdicts = {}
+    for form in forms:
+        result = results[str(form.index)]
+        verdict = Verdict(NOT_RUN, result.reason) if isinstance(result, Failure) else result
+        is_final = verdict.outcome == MATCHES or len(forms) == 1
+        verdicts[form.index] = verdict if is_final else judge([form])[form.index]
+    return verdicts
+
+
+def _packed(forms: Sequence[Form]) -> tuple[str, list[int]]:
+    """Return one module, and the line after each form's function."""
+    functions, resources = [], []
+    for form in forms:
+        body, _, data = form.module.partition("{-#")
+        body = body.strip().removeprefix("module {\n").removesuffix("}")
+        body = body.replace("@main(", f"@f{form.index}(", 1)
+        functions.append(body.replace("dense_resource<", f"dense_resource<f{form.index}_"))
+        resources += (f"f{form.index}_{entry}" for entry in re.findall(r'\S+: "0x\w*"', data))
+    section = f"{{-# dialect_resources: {{ builtin: {{ {', '.join(resources)} }} }} #-}}"
+    return "".join([*functions, section]), list(accumulate(text.count("\n") for text in functions))
+
+
+def _split(forms: Sequence[Form], ends: list[int], error: Exception) -> list[Sequence[Form]]:
+    """Take out the form that the error points at, or else halve the pack."""
+    if (line := re.search(r"module: :(\d+):", str(error))) is None:
+        return [forms[: len(forms) // 2], forms[len(forms) // 2 :]]
+    culprit = min(bisect_right(ends, int(line[1]) - 1), len(forms) - 1)
+    return [[forms[culprit]], [*forms[:culprit], *forms[culprit + 1 :]]]
+
+
+def _run(form: Form, binary: Path) -> Verdict:
+    results = iree.run_module(binary, list(form.feeds.values()), function=f"f{form.index}")
+    faults = [
+        next(filter(None, map(partial(_fault, rounds=form.rounds), results, reference)), "")
+        for reference in form.references
+    ]
+    # Where the two references differ, ONNX Runtime is in doubt, and either will do.
+    return Verdict(WRONG, faults[0]) if all(faults) else Verdict(MATCHES)
+
+
+def _fault(result: iree.RawResult, expected: Array, rounds: bool) -> str:
+    dtype = DTYPES[from_array(np.zeros(0, expected.dtype)).data_type]
+    if result.shape != expected.shape or len(result.data) != dtype.byte_count(expected.size):
+        return f"shape {list(result.shape)} in {len(result.data)} bytes, not {list(expected.shape)}"
+    actual = result.as_array(dtype.code)
+    if dtype.is_float:
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        scale = min(np.abs(expected[np.isfinite(expected)]).max(initial=0), 100)
+        share = _TOLERANCES.get(dtype.name, 2e-4)
+        with np.errstate(all="ignore"):
+            close = np.isclose(actual, expected, max(share, 2e-3), max(share * scale, 1e-6), True)
+    else:
+        close = actual == expected
+        is_tie = rounds and dtype.bits <= 16 and np.count_nonzero(~close) <= 1 + expected.size // 20
+        if is_tie:
+            close = np.abs(actual.astype(np.int64) - expected.astype(np.int64)) <= 1
+    return (
+        "" if close.all() else f"{actual[~close][:3].tolist()}, not {expected[~close][:3].tolist()}"
+    )

@@ -1,0 +1,26 @@
+"""A recipe for each operator that the importer claims, and for some short programs."""
+
+from devtools.search.recipes import (  # noqa: F401 (each registers its recipes)
+    attention,
+    elementwise,
+    indexing,
+    layout,
+    microsoft,
+    products,
+    programs,
+    reductions,
+    sampling,
+    windows,
+)
+from devtools.search.recipes.book import RECIPES, Recipe
+
+__all__ = ["NOT_DRAWN", "RECIPES", "Recipe"]
+
+# The claimed operators without a recipe of their own, and why.
+NOT_DRAWN = {
+    "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "they are random",
+    "Constant If Loop Scan SequenceMap ConcatFromSequence SplitToSequence SequenceAt "
+    "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Optional "
+    "OptionalGetElement OptionalHasElement": "the programs have them",
+    "Scatter MemcpyFromHost MemcpyToHost": "they are another operator under an old name",
+}
