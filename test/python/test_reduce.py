@@ -57,7 +57,9 @@ def test_a_compile_error_in_a_branch_of_a_loop(work):
         y = Loop(n, yes, x) <body = body (int64 i, bool go, float[] s) => (bool on, float[] t) {{
             on = Identity(go)
             t = If(c) <
-                then_branch = a () => (float[] p) {{ q = Sin(s) r = {NOT_COMPILED}(q, q) p = Add(s, r) }},
+                then_branch = a () => (float[] p) {{ 
+                    q = Sin(s) r = {NOT_COMPILED}(q, q) p = Add(s, r)
+                }},
                 else_branch = b () => (float[] e) {{ e = Neg(s) }}>
         }}> }}"""
     assert operators(reduce(parse(text), code="compile-failed")) == ["Einsum"]
@@ -176,5 +178,5 @@ def test_validate_names_the_node_of_a_compile_error(work, output):
     text = (
         f'(float[N, 3, 3] x) => (float[] y) {{ ["é \\" b"] b = {NOT_COMPILED}(x, x) y = Neg(b) }}'
     )
-    with pytest.raises(OnnxImportError, match="blames Einsum node 'é \" b'.\n--reduce"):
+    with pytest.raises(OnnxImportError, match=r"blames Einsum node 'é \" b'\.\n--reduce"):
         cli(write(parse(text), "m.onnx"), "--no-legalize", "--validate", "-o", output)
