@@ -57,7 +57,7 @@ def test_a_compile_error_in_a_branch_of_a_loop(work):
         y = Loop(n, yes, x) <body = body (int64 i, bool go, float[] s) => (bool on, float[] t) {{
             on = Identity(go)
             t = If(c) <
-                then_branch = a () => (float[] p) {{ 
+                then_branch = a () => (float[] p) {{
                     q = Sin(s) r = {NOT_COMPILED}(q, q) p = Add(s, r)
                 }},
                 else_branch = b () => (float[] e) {{ e = Neg(s) }}>

@@ -214,6 +214,15 @@ def broadcast(first: Size, second: Size) -> Size:
     return _function("broadcast", frozenset(operands), 0, high, all(map(_varies, operands)))
 
 
+def may_stretch(size: Size | None, result: Size | None) -> bool:
+    """Tell whether a dynamic size may be 1 at run time while the one it broadcasts to is not."""
+    if size is None or result is None:
+        return not isinstance(size, int)
+    if isinstance(size, int) or size == result or equal(size, 1) is False:
+        return False
+    return not (_is_capped(size, result) and size.high > 1)
+
+
 def _is_larger(first: Size, second: Size) -> bool | None:
     return True if at_least(first, second) else False if at_least(second, first) else None
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, UnknownError
+from onnx_importer._builder import END, Builder, Tensor, UnknownError
 from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import Results, decomposition
 
 _MAX_CANDIDATES = 8
 
@@ -48,6 +48,76 @@ def _choose(b: Builder, x: Tensor, axes: Tensor, candidates: Sequence[Sequence[i
     for option, result in zip(candidates[1:], results[1:], strict=True):
         chosen = mask.equals(sum(1 << axis for axis in option)).where(result, chosen)
     return chosen
+
+
+def _named(b: Builder, axes: Tensor, rank: int) -> Tensor:
+    """Return a matrix that says, for each of `rank` axes, which entry of the operand names it."""
+    positive = axes.cast(T.INT64).reshape([math.prod(axes.sizes)]).apply("Mod", rank)
+    return b.arange(rank).unsqueeze(1).equals(positive).cast(T.INT64)
+
+
+def _per_axis(named: Tensor, entries: Tensor, default: int) -> Tensor:
+    """Spread an entry for each named axis over all the axes."""
+    spread = (named * entries.cast(T.INT64)).reduce("Sum", [1], keep=False)
+    return (named.reduce("Sum", [1], keep=False) > 0).where(spread, default)
+
+
+def _without(b: Builder, x: Tensor, named: Tensor) -> Tensor:
+    """Remove the named axes, whose sizes are 1."""
+    is_kept = 1 - named.reduce("Sum", [1], keep=False)
+    places = is_kept.apply("CumSum", 0) * is_kept
+    rank = x.rank - named.size(1)
+    if not rank:
+        return x.reshape([])
+    picked = (b.arange(rank) + 1).unsqueeze(1).equals(places).where(x.apply("Shape"), 0)
+    return b.op("Reshape", x, picked.reduce("Sum", [1], keep=False), allowzero=1)
+
+
+@decomposition(" ".join(REDUCTIONS), since=18)
+def reduce_split_axes(
+    b: Builder, data: Tensor, axes: Tensor, *, keepdims: int, **attributes: Any
+) -> Tensor:
+    """Split each size into (1, size) if it is named, else (size, 1), and reduce the second."""
+    named, shape = _named(b, axes, data.rank), data.apply("Shape")
+    is_named = named.reduce("Sum", [1], keep=False) > 0
+    pairs = b.concat(
+        [is_named.where(1, shape).unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1
+    )
+    split = b.op("Reshape", data, pairs.reshape([2 * data.rank]), allowzero=1)
+    result: Tensor = b.again(split, list(range(1, split.rank, 2)), keepdims=0)[0]
+    return result if keepdims else _without(b, result, named)
+
+
+@decomposition("Squeeze", since=14)
+def squeeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
+    return _without(b, data, _named(b, axes, data.rank))
+
+
+@decomposition("Unsqueeze", since=14)
+def unsqueeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
+    rank = data.rank + math.prod(axes.sizes)
+    is_kept = 1 - _named(b, axes, rank).reduce("Sum", [1], keep=False)
+    shape = b.vector([1, *data.extents()]).take(is_kept.apply("CumSum", 0) * is_kept, 0)
+    return b.op("Reshape", data, shape, allowzero=1)
+
+
+@decomposition("Slice")
+def slice_every_axis(
+    b: Builder, data: Tensor, starts: Tensor, ends: Tensor, axes: Tensor, steps: Tensor | None
+) -> Results:
+    named = _named(b, axes, data.rank)
+    strides = None if steps is None else _per_axis(named, steps, 1)
+    bounds = _per_axis(named, starts, 0), _per_axis(named, ends, END)
+    return b.again(data, *bounds, list(range(data.rank)), strides)
+
+
+@decomposition("Pad")
+def pad_every_axis(
+    b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor, **attributes: Any
+) -> Results:
+    named, count = _named(b, axes, data.rank), axes.size(0)
+    sides = [_per_axis(named, pads.slice(0, start, start + count), 0) for start in (0, count)]
+    return b.again(data, b.concat(sides, 0), fill)
 
 
 @decomposition("CumProd")

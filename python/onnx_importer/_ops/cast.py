@@ -36,6 +36,33 @@ def as_cast_like(b: Builder, x: Tensor, *, to: int, **attributes: Any) -> Tensor
     return b.op("CastLike", x, b.const(0, to), **attributes)
 
 
+@decomposition("Cast CastLike")
+def through_int64(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    """For an unsigned result. A float past int64's range wraps round to the same bits."""
+    if b.node.y.dtype == T.UINT64:
+        x = x.widened()
+        x = (x < 2.0**63).where(x, x - 2.0**64)
+    return x.cast(T.INT64).cast(b.node.y.dtype)
+
+
+@decomposition("Cast CastLike")
+def by_byte_tables(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    """Make an unsigned integer as a sum of looked-up constants, one for each byte."""
+    dtype, rest, terms = b.node.y.dtype, x.cast(T.INT64), []
+    for shift in range(0, DTYPES[dtype].bits, 8):
+        byte = rest.apply("Mod", 256)
+        terms.append(b.const([value << shift for value in range(256)], dtype).take(byte, 0))
+        rest = (rest - byte) / 256
+    return sum(terms[1:], terms[0])
+
+
+@decomposition("Cast CastLike")
+def same_type(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    if x.dtype != b.node.y.dtype:
+        raise DeclinedError("the types differ")
+    return x
+
+
 @decomposition("BitCast")
 def bit_cast(b: Builder, x: Tensor, *, to: int) -> Tensor:
     """Between integers of one width, a Cast keeps the bits."""

@@ -1,15 +1,17 @@
-"""Transposed and integer convolutions, in terms of a plain Conv."""
+"""Convolutions."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._builder import Builder, Tensor, product
+from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._ops.formulas.quantization import centred, quantize
-from onnx_importer._ops.formulas.windows import Geometry, Window, pad_spatial
+from onnx_importer._ops.formulas.windows import Geometry, Taps, Window, find_taps, pad_spatial
 
 
 @decomposition("ConvTranspose")
@@ -78,16 +80,76 @@ def integer_conv(
 ) -> Tensor:
     data = centred(x, x_zero_point, T.INT32)
     weights = centred(w, None if w_zero_point is None else _by_filter(w_zero_point, 0, w), T.INT32)
-    pads = [geometry.padding(x, window, w.extent(window.axis)) for window in geometry.windows(x)]
-    # Conv takes no integers, and floats hold these sums exactly up to 2**24.
+    # Conv takes no integers, and floats hold whole numbers exactly only up to 2**24.
+    if not w.is_static or math.prod(w.sizes[1:]) * 255 * 255 > 2**24:
+        return by_patches(b, data, weights, None, geometry=geometry, group=group)  # type: ignore[no-any-return]
+    pads = [geometry.padding(x, window, w.size(window.axis)) for window in geometry.windows(x)]
     return b.op(
         "Conv",
-        pad_spatial(b, data, pads).cast(T.FLOAT),
+        pad_spatial(b, data.cast(T.FLOAT), pads),
         weights.cast(T.FLOAT),
         group=group,
         dilations=geometry.dilations or None,
         strides=geometry.strides or None,
     ).cast(T.INT32)
+
+
+@decomposition("Conv")
+def by_patches(
+    b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, geometry: Geometry, group: int
+) -> Tensor:
+    """Gather each window's elements, and multiply matrices."""
+    patches, count = x, x.rank - 2
+    for window in reversed(geometry.windows(x)):
+        patches = find_taps(b, x, geometry, window, 0, w.extent(window.axis)).elements(patches, 0)
+    # From [batch, channels, windows, kernel, windows, kernel, ...] to all kernels first.
+    patches = patches.transpose([0, 1, *range(3, patches.rank, 2), *range(2, patches.rank, 2)])
+    batch, places, (filters, *each) = x.extent(0), patches.extents()[-count:], w.extents()
+    columns = patches.reshape([batch, group, product(each), product(places)])
+    sums = w.reshape([group, filters // group, product(each)]) @ columns
+    return sums.reshape([batch, filters, *places]).plus(
+        None if bias is None else bias.along(1, x.rank)
+    )
+
+
+@decomposition("Conv")
+def without_leftover(
+    b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, geometry: Geometry, group: int
+) -> Results:
+    """Along an axis with just one window, keep only what that window covers."""
+    pads, strides = [], []
+    for window in geometry.windows(x):
+        before, after = geometry.padding(x, window, w.extent(window.axis))
+        is_single = b.node.y.shape[window.axis] == 1
+        if is_single:
+            inside = (w.extent(window.axis) - 1) * window.dilation + 1 - before
+            x = x.slice(window.axis, 0, inside)
+            after = inside - x.extent(window.axis)
+        pads.append((before, after))
+        strides.append(1 if is_single else window.stride)
+    return b.again(pad_spatial(b, x, pads), w, bias, auto_pad=None, pads=None, strides=strides)
+
+
+@decomposition("Col2Im")
+def columns_to_image(
+    b: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, *, geometry: Geometry
+) -> Tensor:
+    """Each pixel is the sum of what the windows over it hold. One axis at a time is undone."""
+    image, block = image_shape.ints(), block_shape.ints()
+    windows = list(zip(geometry.windows(b.node.y), image, block, strict=True))
+    counts = [(n + w.before + w.after - w.reach(k)) // w.stride + 1 for w, n, k in windows]
+    leading = [x.extent(0), x.extent(1) // math.prod(block)]
+    rank = len(image)
+    pairs = [2 + axis + side for axis in range(rank) for side in (0, rank)]
+    result = x.reshape([*leading, *block, *counts]).transpose([0, 1, *pairs])
+    result = result.reshape([*leading, *(k * n for k, n in zip(block, counts, strict=True))])
+    for (w, size, kernel), count in zip(windows, counts, strict=True):
+        taps = np.arange(kernel)
+        window, left = np.divmod(np.arange(size)[:, None] + w.before - taps * w.dilation, w.stride)
+        is_real = b.const((left == 0) & (window >= 0) & (window < count), T.BOOL)
+        positions = b.const(taps * count + window.clip(0, count - 1))
+        result = Taps(w.axis, positions, is_real, is_real).reduce(result, "Sum", 0)
+    return result
 
 
 @decomposition("QLinearConv")

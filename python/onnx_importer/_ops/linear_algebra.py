@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
@@ -16,6 +18,21 @@ def vector_as_matrix(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if left.rank == 1:
         return (left.unsqueeze(0) @ right).squeeze(-2)
     return (left @ right.unsqueeze(1)).squeeze(-1)
+
+
+@decomposition("MatMulInteger")
+def in_int32(
+    b: Builder, left: Tensor, right: Tensor, left_zero: Tensor | None, right_zero: Tensor | None
+) -> Tensor:
+    return integer_product(left, right, left_zero, right_zero)
+
+
+@decomposition("Gemm")
+def bias_apart(
+    b: Builder, left: Tensor, right: Tensor, bias: Tensor, *, beta: float, **attributes: Any
+) -> Tensor:
+    result: Tensor = b.again(left, right, beta=None)[0]
+    return result + (bias if beta == 1 else bias * beta) if beta else result
 
 
 @decomposition("QLinearMatMul")
@@ -53,11 +70,3 @@ def by_elimination(b: Builder, x: Tensor) -> Tensor:
         factors = rest.slice(-1, 0, 1) / pivot.equals(0).where(1, pivot)
         matrix = rest.slice(-1, 1) - factors * pivot_row.slice(-1, 1)
     return (result * matrix).squeeze(-2, -1).cast(x.dtype)
-
-
-@decomposition("Einsum")
-def product_of_scalars(b: Builder, first: Tensor, *others: Tensor, equation: str) -> Tensor:
-    """Whatever the equation, it has no index to sum over."""
-    for other in others:
-        first *= other
-    return first

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_importer._builder import Builder, Operation, Tensor
 from onnx_importer._graph.operands import VALUE_OPERANDS
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.decomposition import Decomposition, Results, decomposition
 
 
 @decomposition(since=1)
@@ -27,3 +27,11 @@ def computed_constants(node: Operation) -> dict[int, Tensor]:
 def fold_operands(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     literals = {i: tensor.like(tensor.known) for i, tensor in computed_constants(b.node).items()}
     return b.again(*(literals.get(index, operand) for index, operand in enumerate(operands)))
+
+
+def with_attributes(**defaults: Any) -> Decomposition:
+    @decomposition()
+    def write_defaults_out(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+        return b.again(*operands, **defaults | attributes)
+
+    return write_defaults_out

@@ -1,4 +1,4 @@
-"""The modes of Pad that copy from the data, as a Gather along each axis."""
+"""Pad."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ def as_gather(
     *,
     mode: str,
 ) -> Tensor:
+    """For the modes that copy from the data."""
     if mode not in ("edge", "reflect", "wrap"):
         raise unsupported(b.node, f"the mode {mode}")
     result, chosen = data, range(data.rank) if axes is None else axes.ints()
@@ -31,6 +32,25 @@ def as_gather(
         source -= before.apply("Max", 0)
         result = result.take(_folded(source, kept, mode) + first, axis)
     return result
+
+
+@decomposition("Pad")
+def cut_then_pad(
+    b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None, *, mode: str
+) -> Tensor:
+    """Slice off the negative amounts."""
+    result, chosen = data, range(data.rank) if axes is None else axes.ints()
+    for position, axis in enumerate(chosen):
+        cuts = [(-pads.entry(position + side * len(chosen))).apply("Max", 0) for side in (0, 1)]
+        if not all(cut.known == 0 for cut in cuts):
+            result = result.slice(axis, cuts[0], data.extent(axis) - cuts[1])
+    grown = pads.apply("Max", 0)
+    padded: Tensor = (
+        result
+        if grown.is_known and not any(grown.ints())
+        else b.again(result, grown, fill, axes)[0]
+    )
+    return padded
 
 
 def _folded(source: Tensor, size: Tensor, mode: str) -> Tensor:

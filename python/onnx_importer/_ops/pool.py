@@ -1,16 +1,13 @@
-"""Pools, as one Gather and one reduction for each axis."""
+"""Pools. The general form is one Gather and one reduction for each axis."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-from onnx import TensorProto as T
-
-from onnx_importer._builder import Builder, Tensor, product
+from onnx_importer._builder import END, Builder, Tensor, product
 from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
-from onnx_importer._ops.formulas.windows import Geometry, Window
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ops.formulas.windows import Geometry, find_taps, pad_spatial
 
 
 @decomposition("AveragePool")
@@ -19,7 +16,7 @@ def average_pool(
 ) -> Tensor:
     result = x.widened()
     for window in geometry.windows(x):
-        taps = _taps(b, x, geometry, window, ceil_mode)
+        taps = find_taps(b, x, geometry, window, ceil_mode)
         counted = taps.is_padded if count_include_pad else taps.is_real
         counts = counted.cast(result.dtype).reduce("Sum", [1], keep=False)
         result = taps.reduce(result, "Sum", 0) / counts.along(window.axis, x.rank)
@@ -32,48 +29,40 @@ def lp_pool(b: Builder, x: Tensor, *, geometry: Geometry, p: int, ceil_mode: int
         raise unsupported(b.node, f"p = {p}")
     result = x.widened().apply("Abs").apply("Pow", p)
     for window in geometry.windows(x):
-        result = _taps(b, x, geometry, window, ceil_mode).reduce(result, "Sum", 0)
+        result = find_taps(b, x, geometry, window, ceil_mode).reduce(result, "Sum", 0)
     return result.apply("Pow", 1 / p).cast(x.dtype)
 
 
-# The storage order concerns only the indices, which this does not give.
+@decomposition("MaxPool", neutral={"storage_order": [0]})
+def max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
+    """Of equal elements, the indices name the first. Taking the last axis first finds that."""
+    result, total = x.widened(), product(x.extents())
+    indices = None if b.node.result(1) is None else b.arange(total).reshape(x.extents())
+    for window in reversed(geometry.windows(x)):
+        taps = find_taps(b, x, geometry, window, ceil_mode)
+        elements = taps.elements(result, -math.inf)
+        result = elements.reduce("Max", [window.axis + 1], keep=False)
+        if indices is not None:
+            is_best = elements.equals(result.unsqueeze(window.axis + 1))
+            candidates = is_best.where(taps.elements(indices, END), END)
+            indices = candidates.reduce("Min", [window.axis + 1], keep=False)
+    return [result.cast(x.dtype), indices]
+
+
 @decomposition("MaxPool", neutral={"storage_order": ANY_VALUE})
-def max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Tensor:
-    result = x if DTYPES[x.dtype].is_float else x.cast(T.FLOAT)
-    for window in geometry.windows(x):
-        result = _taps(b, x, geometry, window, ceil_mode).reduce(result, "Max", -math.inf)
-    return result.cast(x.dtype)
-
-
-class _Taps(NamedTuple):
-    """The elements of each window along one axis. Each tensor is [windows, kernel]."""
-
-    axis: int
-    positions: Tensor  # clamped to the data
-    is_real: Tensor  # in the data
-    is_padded: Tensor  # in the data or its padding, which a last window may overhang
-
-    def reduce(self, x: Tensor, kind: str, neutral: float) -> Tensor:
-        is_real = self.is_real.unsqueeze(*range(2, x.rank + 1 - self.axis))
-        elements = is_real.where(x.take(self.positions, self.axis), neutral)
-        return elements.reduce(kind, [self.axis + 1], keep=False)
-
-
-def _taps(b: Builder, x: Tensor, geometry: Geometry, window: Window, ceil_mode: int) -> _Taps:
-    kernel, size = geometry.kernel_shape[window.axis - 2], x.extent(window.axis)
-    reach, (before, after) = window.reach(kernel), geometry.padding(x, window, kernel)
-    count = b.node.y.shape[window.axis]
-    if isinstance(count, int):
-        starts = b.arange(count)
-    else:
-        slack = window.stride - 1 if ceil_mode else 0
-        steps = (b.as_tensor(size) + before + after - reach + slack) // window.stride
-        # No window starts in the padding at the end.
-        starts = b.arange(steps.apply("Min", (size + before - 1) // window.stride) + 1)
-    offsets = b.const(range(0, reach, window.dilation))
-    positions = (starts * window.stride - before).unsqueeze(1) + offsets
-    inside = positions.clamp(0, size - 1)
-    return _Taps(window.axis, inside, positions.equals(inside), positions < size + after)
+def pad_then_max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
+    """Rounding up is the same as more padding at the end, but never a whole window's worth."""
+    if b.node.result(1) is not None:
+        raise unsupported(b.node, "indices")
+    pads = []
+    for window, kernel in zip(geometry.windows(x), geometry.kernel_shape, strict=True):
+        before, after = geometry.padding(x, window, kernel)
+        if ceil_mode and isinstance(after, int) and not geometry.pads_same:
+            after = min(after + window.stride - 1, window.reach(kernel) - 1)
+        pads.append((before, after))
+    padded = pad_spatial(b, x.widened(), pads, -math.inf)
+    pooled: Tensor = b.again(padded, auto_pad=None, pads=None, ceil_mode=None)[0]
+    return pooled.cast(x.dtype)
 
 
 @decomposition("MaxPool")

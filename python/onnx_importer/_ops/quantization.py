@@ -82,3 +82,13 @@ def with_positive_axis(
     b: Builder, x: Tensor, *parameters: Tensor | None, axis: int, **attributes: Any
 ) -> Results:
     return b.again(x, *parameters, axis=x.axis(axis))
+
+
+@decomposition("DynamicQuantizeLinear")
+def quantize_to_own_range(b: Builder, x: Tensor) -> Results:
+    """As in ONNX Runtime, data that is all zeros gets a scale of 1."""
+    low = x.reduce("Min", range(x.rank), keep=False).apply("Min", 0)
+    high = x.reduce("Max", range(x.rank), keep=False).apply("Max", 0)
+    scale = high.equals(low).where(1, (high - low) / 255)
+    zero = (-low / scale).clamp(0, 255).apply("Round")
+    return [quantize(x, scale, zero, T.UINT8), scale, zero.cast(T.INT32).cast(T.UINT8)]

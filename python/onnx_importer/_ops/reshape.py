@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnx_importer._builder import Builder, Tensor
+from onnx_importer._builder import Builder, DeclinedError, Extent, Tensor, product
+from onnx_importer._graph import sizes
 from onnx_importer._ops.decomposition import decomposition
 
 
@@ -27,3 +28,74 @@ def space_to_depth(b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") 
     blocks = x.reshape([batch, channels, rows, blocksize, columns, blocksize])
     order = [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
     return blocks.transpose(order).reshape([batch, channels * blocksize**2, rows, columns])
+
+
+@decomposition("DepthToSpace")
+def depth_to_space(b: Builder, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+    batch, depth, height, width = x.extents()
+    channels, block = depth // blocksize**2, [blocksize, blocksize]
+    split = [*block, channels] if mode == "DCR" else [channels, *block]
+    order = [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
+    blocks = x.reshape([batch, *split, height, width]).transpose(order)
+    return blocks.reshape([batch, channels, height * blocksize, width * blocksize])
+
+
+@decomposition("Reshape", since=14)
+def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    """Work out what each 0 and -1 stands for."""
+    entries = b.contents.vector(shape.value) or [None] * shape.size(0)
+    extents: list[Extent] = []
+    doubtful = []
+    for axis, (entry, size) in enumerate(zip(entries, b.node.y.shape, strict=True)):
+        if isinstance(size, int):
+            extents.append(size)
+        elif isinstance(entry, int) and entry == 0:
+            extents.append(data.extent(axis))
+        elif entry is not None and sizes.at_least(entry, 0):
+            extents.append(shape.entry(axis))
+        else:
+            given = shape.entry(axis)
+            copies = not allowzero and axis < data.rank and entry != -1
+            extents.append(
+                given.equals(0).where(b.as_tensor(data.extent(axis)), given) if copies else given
+            )
+            doubtful.append(axis)
+    total = b.as_tensor(product(data.extents()))
+    if doubtful == [axis for axis, entry in enumerate(entries) if entry == -1]:
+        for axis in doubtful:
+            others = product([*extents[:axis], *extents[axis + 1 :]])
+            extents[axis] = total // b.as_tensor(others).apply("Max", 1)
+    else:
+        rest = total // b.as_tensor(product(extents)).apply("Abs").apply("Max", 1)
+        for axis in doubtful:
+            given = b.as_tensor(extents[axis])
+            extents[axis] = (given < 0).where(rest, given)
+    return b.op("Reshape", data, b.vector(extents), allowzero=1)
+
+
+@decomposition("Concat")
+def with_known_sizes(b: Builder, *parts: Tensor, axis: int) -> Tensor:
+    """Give every part each size that is static in the result."""
+
+    def fixed(part: Tensor) -> Tensor:
+        if not (axes := vaguer_axes(part, b.node.y, axis)):
+            return part
+        return part.reshape(
+            [b.node.y.size(i) if i in axes else n for i, n in enumerate(part.extents())]
+        )
+
+    return b.concat(list(map(fixed, parts)), axis)
+
+
+def vaguer_axes(part: Tensor, whole: Tensor, joined: int) -> list[int]:
+    pairs = enumerate(zip(part.shape, whole.shape, strict=True))
+    vague = (axis for axis, (own, size) in pairs if isinstance(size, int) and own != size)
+    return [axis for axis in vague if axis != whole.axis(joined)]
+
+
+@decomposition("Reshape", since=14)
+def allowing_zero(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
+    """A size that is computed from others is meant as it is, and not as an order to copy one."""
+    if 0 in (b.contents.vector(shape.value) or ()):
+        raise DeclinedError("its shape also has a literal 0")
+    return b.op("Reshape", data, shape, allowzero=1)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import decomposition, unsupported
+from onnx_importer._builder import Builder, DeclinedError, Extent, InvalidNodeError, Tensor
+from onnx_importer._ops.decomposition import Results, decomposition, unsupported
 from onnx_importer._ops.formulas.interpolation import cubic_weights
 
 
@@ -147,3 +147,15 @@ def _sample(
         weights = weights / weights.reduce("Sum", [1])
     weights = weights.cast(x.dtype).unsqueeze(*range(2, x.rank + 1 - axis))
     return (x.take(inside, axis) * weights).reduce("Sum", [axis + 1], keep=False)
+
+
+@decomposition("Resize")
+def with_sizes(
+    b: Builder, x: Tensor, roi: Tensor | None, scales: Tensor, **attributes: Any
+) -> Results:
+    """With whole scales, the sizes say the same."""
+    factors = scales.known
+    if factors is None or (factors % 1).any() or attributes.get("axes"):
+        raise DeclinedError("its scales are not whole numbers")
+    extents = [extent * int(factor) for extent, factor in zip(x.extents(), factors, strict=True)]
+    return b.again(x, None, None, b.vector(extents), keep_aspect_ratio_policy=None)

@@ -7,7 +7,7 @@ from typing import Any
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._tensors.dtypes import DTYPES
 
 
@@ -60,3 +60,13 @@ def tensor_scatter(
     inside = source.clamp(0, update.extent(axis) - 1)
     picked = b.op("GatherElements", update, inside.expand(past_cache.extents()), axis=axis)
     return source.equals(inside).where(picked, past_cache)
+
+
+@decomposition("ScatterElements ScatterND")
+def into_own_copy(
+    b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any
+) -> Results:
+    """The copy depends on all the operands, by a test that is never true but is not folded."""
+    marks = (x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False) for x in (indices, updates))
+    total = next(marks) + next(marks)
+    return b.again((total < total).where(total.cast(data.dtype), data), indices, updates)

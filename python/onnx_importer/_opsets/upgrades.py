@@ -147,6 +147,12 @@ def _group_norm_21(w: NodeWriter, node: Node) -> None:
     w.node(node.op_type, [x, *wide], node.outputs, **node.attributes.without())
 
 
+def _hamming_29(w: NodeWriter, node: Node) -> None:
+    """The coefficients became attributes, whose defaults are not the old ones."""
+    attributes = node.attributes.without() | {"alpha": 25 / 46, "beta": 21 / 46}
+    w.node(node.op_type, node.inputs, node.outputs, **attributes)
+
+
 def _pad_11(w: NodeWriter, node: Node) -> None:
     inputs = [node.input(0), w.const(node.attr("pads", []))]
     if fill := node.attr("value"):
@@ -225,6 +231,7 @@ STEPS: dict[str, dict[int, Step]] = {
     "Dropout": {10: _dropout_10, 12: _attributes_to_inputs("ratio", dtype=TensorProto.FLOAT)},
     "GridSample": {20: _grid_sample_20},
     "GroupNormalization": {21: _group_norm_21},
+    "HammingWindow": {29: _hamming_29},
     "Hardmax": {13: _softmax_13},
     "LogSoftmax": {13: _softmax_13},
     "Pad": {11: _pad_11},

@@ -6,7 +6,13 @@ import onnx
 from onnx import ModelProto, TensorProto, checker
 
 from onnx_importer._graph import types
-from onnx_importer._proto.graphs import describe_node, operator_name, subgraphs, walk_nodes
+from onnx_importer._proto.graphs import (
+    describe_node,
+    operator_name,
+    replace_all,
+    subgraphs,
+    walk_nodes,
+)
 from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.errors import NO_CHECK_REMEDY, OnnxImportError, one_line
 
@@ -20,6 +26,12 @@ def run_checker(model: ModelFile) -> None:
     placeholder = types.to_proto(types.TensorType(TensorProto.FLOAT, ()))
     for value in (*proto.graph.input, *proto.graph.output):
         value.type.CopyFrom(placeholder)
+    # The checker refuses this deprecated version, which ONNX Runtime runs. This one is alike.
+    if 18 <= model.opset < 21 and ("", "GroupNormalization") in model.index.nodes:
+        for node in walk_nodes(proto.graph.node):
+            if (node.domain, node.op_type) == ("", "GroupNormalization"):
+                node.op_type = "InstanceNormalization"
+                replace_all(node.attribute, [a for a in node.attribute if a.name != "num_groups"])
     try:
         checker.check_model(proto)
     except (checker.ValidationError, ValueError) as error:

@@ -44,9 +44,9 @@ def make_form(seed: int, index: int, recipe: Recipe) -> Form | None:
     for attempt in range(_MAX_DRAWS):
         draft = Draft(f"{seed} {index} {attempt}", recipe.domain, recipe.name)
         model = draft.finish(recipe.build(draft))
-        if references := _references(model, draft.feeds):
+        if references := references_for(model, draft.feeds):
             form = Form(index, recipe.name, model, draft.feeds, references, draft.rounds)
-            _import(form)
+            import_form(form)
             return form
     return None
 
@@ -55,7 +55,7 @@ def draw_recipe(seed: int, index: int, recipes: list[Recipe]) -> Recipe:
     return random.Random(f"{seed} {index}").choices(recipes, [r.weight for r in recipes])[0]
 
 
-def _references(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]:
+def references_for(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]:
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
@@ -75,7 +75,7 @@ def _references(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]
     return [list(map(np.asarray, results)) for results in found]
 
 
-def _import(form: Form) -> None:
+def import_form(form: Form) -> None:
     try:
         result = import_model(form.model)
         with tempfile.TemporaryDirectory() as directory:

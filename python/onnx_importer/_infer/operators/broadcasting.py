@@ -7,10 +7,11 @@ from functools import reduce
 from itertools import zip_longest
 
 from onnx_importer._graph import sizes
+from onnx_importer._graph.equations import parse_equation
 from onnx_importer._graph.types import Dim, Shape
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
 
-_ELEMENTWISE = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
+ELEMENTWISE = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
     Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
 
 
@@ -35,8 +36,21 @@ def _elementwise(x: Operands) -> Shape:
     return broadcast(map(x.shape, range(len(x))))
 
 
+def _einsum(x: Operands) -> Shape:
+    shapes = list(map(x.shape, range(len(x))))
+    try:
+        inputs, output = parse_equation(x.attr("equation", ""), list(map(len, shapes)))
+    except ValueError as error:
+        raise UnknownError from error
+    labelled = [
+        pair for term in zip(inputs, shapes, strict=True) for pair in zip(*term, strict=True)
+    ]
+    return tuple(broadcast((n,) for own, n in labelled if own == label)[0] for label in output)
+
+
 TABLE: dict[str, Transfer] = {
-    **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
+    **dict.fromkeys((*ELEMENTWISE.split(), "PRelu"), _elementwise),
+    "Einsum": _einsum,
     "Expand": lambda x: broadcast([x.shape(0), x.vector(1)]),
     "MatMul": lambda x: matrix_product(x.shape(0), x.shape(1)),
     "MatMulInteger": lambda x: matrix_product(x.shape(0), x.shape(1)),

@@ -65,9 +65,51 @@ class Geometry(NamedTuple):
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
 
 
-def pad_spatial(b: Builder, x: Tensor, pads: Sequence[tuple[Extent, Extent]]) -> Tensor:
-    """Pad each axis but the batch and the channels with zeros."""
+def pad_spatial(
+    b: Builder, x: Tensor, pads: Sequence[tuple[Extent, Extent]], fill: float = 0
+) -> Tensor:
+    """Pad each axis but the batch and the channels."""
     if all(is_number(amount, 0) for pair in pads for amount in pair):
         return x
     before, after = zip(*pads, strict=True)
-    return b.op("Pad", x, b.vector([0, 0, *before, 0, 0, *after]), x.like(0))
+    return b.op("Pad", x, b.vector([0, 0, *before, 0, 0, *after]), x.like(fill))
+
+
+class Taps(NamedTuple):
+    """The elements of each window along one axis. Each tensor is [windows, kernel]."""
+
+    axis: int
+    positions: Tensor  # clamped to the data
+    is_real: Tensor  # in the data
+    is_padded: Tensor  # in the data or its padding, which a last window may overhang
+
+    def elements(self, x: Tensor, neutral: float) -> Tensor:
+        """Return x with that axis replaced by those two."""
+        is_real = self.is_real.unsqueeze(*range(2, x.rank + 1 - self.axis))
+        return is_real.where(x.take(self.positions, self.axis), neutral)
+
+    def reduce(self, x: Tensor, kind: str, neutral: float) -> Tensor:
+        return self.elements(x, neutral).reduce(kind, [self.axis + 1], keep=False)
+
+
+def find_taps(
+    b: Builder,
+    x: Tensor,
+    geometry: Geometry,
+    window: Window,
+    ceil_mode: int,
+    kernel: Extent | None = None,
+) -> Taps:
+    kernel = geometry.kernel_shape[window.axis - 2] if kernel is None else kernel
+    size, (before, after) = x.extent(window.axis), geometry.padding(x, window, kernel)
+    count = b.node.y.shape[window.axis]
+    if isinstance(count, int):
+        starts = b.arange(count)
+    else:
+        room = b.as_tensor(size) + before + after - (kernel - 1) * window.dilation - 1
+        if ceil_mode:  # but no window starts in the padding at the end
+            room = (room + (window.stride - 1)).apply("Min", size + before - 1)
+        starts = b.arange(room // window.stride + 1)
+    positions = (starts * window.stride - before).unsqueeze(1) + b.arange(kernel) * window.dilation
+    inside = positions.clamp(0, size - 1)
+    return Taps(window.axis, inside, positions.equals(inside), positions < size + after)

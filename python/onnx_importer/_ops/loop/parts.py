@@ -49,6 +49,10 @@ class LoopParts:
         return [i for i, item in enumerate(self.carried) if not isinstance(item.type, Wrapper)]
 
     @property
+    def dynamic_positions(self) -> list[int]:
+        return [i for i in self.tensor_positions if not self.carried[i].is_static]
+
+    @property
     def collects(self) -> bool:
         return bool(self.scanned) or len(self.tensor_positions) < len(self.carried)
 

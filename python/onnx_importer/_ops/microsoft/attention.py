@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
+from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor
 from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.microsoft.heads import merge_heads, scaled_scores, split_heads
 from onnx_importer._proto.schemas import MICROSOFT
@@ -48,9 +48,10 @@ def attention(
         split_heads(packed.slice(2, start, start + size), num_heads)
         for start, size in ((0, q_size), (q_size, k_size), (q_size + k_size, v_size))
     )
+    start = 0 if past is None else past.extent(3)
     if past is not None:
         key, value = b.concat([past.take(0, 0), key], 2), b.concat([past.take(1, 0), value], 2)
-    output = _attend(b, query, key, value, mask_index, attention_bias, scoring)
+    output = _attend(b, query, key, value, mask_index, attention_bias, scoring, start)
     if b.node.result(1) is None:
         return output
     return [output, b.concat([key.unsqueeze(0), value.unsqueeze(0)], 0)]
@@ -84,9 +85,14 @@ def multi_head_attention(
         return split_heads(x.plus(own_bias), num_heads)
 
     query, key, value = as_split(query, 0), as_split(key, hidden), as_split(value, 2 * hidden)
+    start = 0 if past_key is None else past_key.extent(2)
     if past_key is not None and past_value is not None:
         key, value = b.concat([past_key, key], 2), b.concat([past_value, value], 2)
-    return [_attend(b, query, key, value, key_padding_mask, attention_bias, scoring), key, value]
+    return [
+        _attend(b, query, key, value, key_padding_mask, attention_bias, scoring, start),
+        key,
+        value,
+    ]
 
 
 def _attend(
@@ -97,15 +103,18 @@ def _attend(
     mask: Tensor | None,
     bias: Tensor | None,
     scoring: _Scoring,
+    start: Extent,
 ) -> Tensor:
-    """Take split operands, and return the merged result."""
+    """Take split operands, and return the merged result. `start` is the first query's position."""
     scores = scaled_scores(query, key, scoring.scale).plus(bias).cast(T.FLOAT)
     if mask is not None:
         penalty = b.const(scoring.mask_filter_value, T.FLOAT)
         scores += _visible_keys(b, mask, query, key).where(0, penalty)
     if scoring.unidirectional:
-        length, total = query.extent(2), key.extent(2)
-        is_future = b.arange(total) > (b.arange(length) + total - length).unsqueeze(1)
+        rows = b.arange(query.extent(2)).unsqueeze(1)
+        is_future = b.arange(key.extent(2)) > rows + start
+        if key.shape[2] != query.shape[2]:  # the kernel hides nothing from the last query
+            is_future &= rows < query.extent(2) - 1
         scores = is_future.where(-math.inf, scores)
     return merge_heads(scores.apply("Softmax", axis=3).cast(value.dtype) @ value)
 

@@ -73,12 +73,19 @@ def group_query_attention(
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise InvalidNodeError("do_rotary needs cos_cache and sin_cache")
-        positions = places if position_ids is None else position_ids
+        positions = places
+        if position_ids is not None:  # in a first prompt, the kernel counts on from the first one
+            first = position_ids.take(0, 0).take(0, 0)
+            positions = longest.equals(length).where(first + places, position_ids)
         query = rotate(b, query, positions, cos_cache, sin_cache, bool(rotary_interleaved))
-        key = rotate(b, key, positions, cos_cache, sin_cache, bool(rotary_interleaved))
+        if key.shape[2] != 0:
+            key = rotate(b, key, positions, cos_cache, sin_cache, bool(rotary_interleaved))
 
     slots = length
-    if past_key is not None and past_value is not None:
+    if past_key is not None and past_value is not None and key.shape[2] == 0:
+        # Another layer has filled the cache, which this one shares.
+        key, value, slots = past_key, past_value, past_key.extent(2)
+    elif past_key is not None and past_value is not None:
         # The past is either a buffer with room to spare, or just as long as it needs to be.
         slots = longest.apply("Max", past_key.extent(2))
         key = _updated_cache(b, past_key, key, starts, slots)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
 from onnx_importer._ops.microsoft.heads import merge_heads, split_heads
 from onnx_importer._proto.schemas import MICROSOFT
 
 
+# The CPU kernel ignores the scale.
 @decomposition(
-    "RotaryEmbedding", domain=MICROSOFT, neutral={"is_packed_batching": [0], "scale": [1.0]}
+    "RotaryEmbedding", domain=MICROSOFT, neutral={"is_packed_batching": [0], "scale": ANY_VALUE}
 )
 def rotary_embedding(
     b: Builder,
@@ -29,8 +30,10 @@ def rotary_embedding(
     if position_ids.rank < 2:
         position_ids = (b.arange(split.extent(2)) + position_ids).unsqueeze(0)
     if rotary_embedding_dim and rotary_embedding_dim != 2 * cos_cache.size(1):
-        tables = (cos_cache, sin_cache)
-        cos_cache, sin_cache = (table.slice(1, 0, rotary_embedding_dim // 2) for table in tables)
+        # The kernel steps through a wider table as if its rows were just long enough.
+        half, flat = rotary_embedding_dim // 2, [t.reshape([-1]) for t in (cos_cache, sin_cache)]
+        rows = cos_cache.extent(0)
+        cos_cache, sin_cache = (t.slice(0, 0, rows * half).reshape([rows, half]) for t in flat)
     rotated = rotate(b, split, position_ids, cos_cache, sin_cache, bool(interleaved))
     return merge_heads(rotated) if x.rank == 3 else rotated
 

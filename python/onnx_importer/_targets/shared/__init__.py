@@ -7,8 +7,12 @@ its node meets, so the order only decides which form is preferred.
 from __future__ import annotations
 
 from onnx_importer._targets.shared import (
+    arithmetic,
+    broadcasting,
     control_flow,
     convolutions,
+    element_types,
+    empty,
     layout,
     lowerings,
     microsoft,
@@ -18,12 +22,18 @@ from onnx_importer._targets.shared import (
     recurrent,
     reductions,
     sampling,
+    selection,
 )
 
 # Literal operands and decided branches come first, since they make other limits moot.
 LIMITS = (
     *lowerings.BEFORE_OTHERS,
     *control_flow.LIMITS,
+    *empty.LIMITS,
+    *broadcasting.LIMITS,
+    *element_types.LIMITS,
+    *arithmetic.LIMITS,
+    *selection.LIMITS,
     *layout.LIMITS,
     *numerics.LIMITS,
     *reductions.LIMITS,

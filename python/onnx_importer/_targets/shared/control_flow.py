@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx_importer._builder import Operation
 from onnx_importer._ops import branch, loop, scan, sequence
 from onnx_importer._ops.decomposition import read_group
+from onnx_importer._ops.loop import packing
 from onnx_importer._ops.loop.parts import LoopParts
 from onnx_importer._targets.limit import Effect, Limit, operators
 
@@ -27,6 +28,13 @@ def _is_split_or_uneven(n: Operation) -> bool:
     if n.x.made_by("SplitToSequence", *sequence.EDITS) is not None:
         return True
     return n.x.made_by(*sequence.ORIGINS) is not None and not n.y.is_static
+
+
+def _may_share_a_buffer(n: Operation) -> bool:
+    """A tensor that lies behind one of dynamic size loses its offset as it enters an iteration."""
+    loop = LoopParts(n)
+    firsts = [loop.initial[position].source for position in loop.dynamic_positions]
+    return len(firsts) > 1 or any(not x.is_literal and x.value.producer is not None for x in firsts)
 
 
 LIMITS = (
@@ -76,6 +84,15 @@ LIMITS = (
         effect=Effect.FAILS,
         why="dynamic sizes that a Loop carries under a condition are lost",
         when=_carries_dynamic_branch,
+    ),
+    Limit(
+        id="loop-dynamic-state",
+        on=operators("Loop"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a carried tensor of dynamic size is read from the wrong place",
+        when=_may_share_a_buffer,
+        fixes=[packing.with_one_dynamic_state],
+        is_corrected_around=True,
     ),
     Limit(
         id="scan-layout",

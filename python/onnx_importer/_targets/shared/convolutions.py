@@ -1,4 +1,4 @@
-"""Transposed and integer convolutions."""
+"""Convolutions."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ def _is_depthwise_or_cut(n: Operation) -> bool:
     return any(window.before >= window.reach(weights.size(window.axis)) for window in padded)
 
 
+def leaves_input_over(n: Operation) -> bool:
+    """Tell whether an axis has just one window, and a stride that may leave some input over."""
+    strides = n.attr("strides", ())
+    return any(step > 1 and size == 1 for step, size in zip(strides, n.y.shape[2:], strict=False))
+
+
 LIMITS = (
     Limit(
         id="conv-transpose-forms",
@@ -37,8 +43,13 @@ LIMITS = (
         id="conv-integer-forms",
         on=operators("ConvInteger"),
         effect=Effect.FAILS,
-        why="uneven padding and per-channel zero points are lacking",
-        when=lambda n: _pads_unevenly(n) or (n.has(3) and not n.operand(3).is_single),
+        why="only 2-D forms with even padding and one zero point each are lowered",
+        when=lambda n: (
+            n.x.rank != 4
+            or _pads_unevenly(n)
+            or leaves_input_over(n)
+            or (n.has(3) and not n.operand(3).is_single)
+        ),
         fixes=[conv.integer_conv],
     ),
     Limit(
@@ -46,7 +57,20 @@ LIMITS = (
         on=operators("QLinearConv"),
         effect=Effect.WRONG_NUMBERS,
         why="uneven padding, and a bias with per-channel scales, are mishandled",
-        when=lambda n: _pads_unevenly(n) or (n.has(8) and not n.operand(4).is_single),
+        when=lambda n: (
+            n.x.rank != 4
+            or _pads_unevenly(n)
+            or leaves_input_over(n)
+            or (n.has(8) and not n.operand(4).is_single)
+        ),
         fixes=[conv.quantized_conv],
+    ),
+    Limit(
+        id="conv-single-window",
+        on=operators("Conv"),
+        effect=Effect.FAILS,
+        why="a single window cannot leave input over",
+        when=leaves_input_over,
+        fixes=[conv.without_leftover],
     ),
 )

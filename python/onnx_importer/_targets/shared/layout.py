@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import Operation, Tensor
-from onnx_importer._ops import axes, functions, pad, reshape, scatter, slice
+from onnx_importer._graph import sizes
+from onnx_importer._ops import arithmetic, axes, functions, pad, reshape, scatter, slice
 from onnx_importer._targets.limit import Effect, Limit, operators
 
 
@@ -15,18 +18,18 @@ def _misplaces_backward_bounds(n: Operation) -> bool:
         return False
     starts, ends = n.operand(1).ints(), n.operand(2).ints()
     cut = n.operand(3).ints() if n.has(3) else range(len(starts))
-    sizes = n.x.sizes
+    lengths = n.x.sizes
     return any(
-        step < 0 and (start >= sizes[axis] or end >= 2**31 - 1)
+        step < 0 and (start >= lengths[axis] or end >= 2**31 - 1)
         for axis, start, end, step in zip(cut, starts, ends, steps.ints(), strict=False)
     )
 
 
 def _dynamic_layout(tensor: Tensor) -> tuple[int, list[int | None]]:
     """Count the dynamic sizes. Also return the static ones, with None for each dynamic run."""
-    sizes = [size if isinstance(size, int) else None for size in tensor.shape]
-    runs = [size for before, size in pairwise([0, *sizes]) if (before, size) != (None, None)]
-    return sizes.count(None), runs
+    known = [size if isinstance(size, int) else None for size in tensor.shape]
+    runs = [size for before, size in pairwise([0, *known]) if (before, size) != (None, None)]
+    return known.count(None), runs
 
 
 def _merges_and_regroups(n: Operation) -> bool:
@@ -59,6 +62,31 @@ def has_dynamic_extent(n: Operation) -> bool:
     return not all(isinstance(size, int) for size in n.x.shape[2:])
 
 
+def _infers_among_dynamic_sizes(n: Operation) -> bool:
+    if sum(not isinstance(size, int) for size in n.y.shape) < 2:
+        return False
+    return -1 in (n.builder.contents.vector(n.operand(1).value) or ())
+
+
+def _may_cut(n: Operation) -> bool:
+    pads = n.builder.contents.vector(n.operand(1).value) if n.has(1) else n.attr("pads", ())
+    return pads is None or not all(pad is not None and sizes.at_least(pad, 0) for pad in pads)
+
+
+def _has_computed_size(n: Operation) -> bool:
+    if n.attr("allowzero", 0) or n.y.is_static:
+        return False
+    entries = n.builder.contents.vector(n.operand(1).value) or ()
+    return any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
+def _tests_size_for_zero(n: Operation) -> bool:
+    if n.x.dtype not in (T.INT64, T.INT32) or n.y.rank > 1 or not n.y.is_static:
+        return False
+    entries = [e for x in n.operands for e in n.builder.contents.vector(x.value) or ()]
+    return 0 in entries and any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
 LIMITS = (
     Limit(
         id="slice-dynamic-count",
@@ -77,6 +105,14 @@ LIMITS = (
         fixes=[slice.with_axes],
     ),
     Limit(
+        id="slice-run-time-axes",
+        on=operators("Slice"),
+        effect=Effect.FAILS,
+        why="the axes must be constant",
+        when=lambda n: n.has(3) and not n.operand(3).is_known,
+        fixes=[axes.slice_every_axis],
+    ),
+    Limit(
         id="slice-backward-bounds",
         on=operators("Slice"),
         effect=Effect.WRONG_NUMBERS,
@@ -85,11 +121,12 @@ LIMITS = (
         fixes=[slice.as_gather],
     ),
     Limit(
-        id="slice-run-time-axes",
-        on=operators("Slice"),
+        id="reshape-inferred-size",
+        on=operators("Reshape"),
         effect=Effect.FAILS,
-        why="the axes must be constant",
-        when=lambda n: n.has(3) and not n.operand(3).is_known,
+        why="-1 cannot stand beside a dynamic size",
+        when=_infers_among_dynamic_sizes,
+        fixes=[reshape.with_every_size],
     ),
     Limit(
         id="reshape-merged-sizes",
@@ -98,6 +135,30 @@ LIMITS = (
         why="merged dynamic sizes are taken to be 1",
         when=_merges_and_regroups,
         fixes=[reshape.flatten_first],
+    ),
+    Limit(
+        id="reshape-empty",
+        on=operators("Reshape"),
+        effect=Effect.FAILS,
+        why="a computed size cannot be 0",
+        when=_has_computed_size,
+        fixes=[reshape.allowing_zero, reshape.with_every_size],
+    ),
+    Limit(
+        id="size-equals-zero",
+        on=operators("Equal"),
+        effect=Effect.FAILS,
+        why="a size that is compared with 0 cannot be 0",
+        when=_tests_size_for_zero,
+        fixes=[arithmetic.neither_less_nor_greater],
+    ),
+    Limit(
+        id="squeeze-run-time-axes",
+        on=operators("Squeeze Unsqueeze"),
+        effect=Effect.FAILS,
+        why="the axes must be constant",
+        when=lambda n: n.has(1) and not n.operand(1).is_known,
+        fixes=[axes.squeeze_as_reshape, axes.unsqueeze_as_reshape],
     ),
     Limit(
         id="squeeze-dynamic",
@@ -124,6 +185,25 @@ LIMITS = (
         fixes=[reshape.space_to_depth],
     ),
     Limit(
+        id="depth-to-space-mode",
+        on=operators("DepthToSpace"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the mode CRD mixes up its axes",
+        when=lambda n: n.attr("mode", "DCR") != "DCR",
+        fixes=[reshape.depth_to_space],
+    ),
+    Limit(
+        id="concat-vague-sizes",
+        on=operators("Concat"),
+        effect=Effect.FAILS,
+        why="a size cannot be dynamic in one part and static in another",
+        when=lambda n: (
+            not n.y.is_static
+            and any(reshape.vaguer_axes(part, n.y, n.attr("axis", 1)) for part in n.operands)
+        ),
+        fixes=[reshape.with_known_sizes],
+    ),
+    Limit(
         id="center-crop-pad-dynamic",
         on=operators("CenterCropPad"),
         effect=Effect.WRONG_NUMBERS,
@@ -132,12 +212,29 @@ LIMITS = (
         fixes=[functions.function_body],
     ),
     Limit(
+        id="pad-run-time-axes",
+        on=operators("Pad"),
+        effect=Effect.FAILS,
+        why="the axes must be constant",
+        when=lambda n: n.has(3) and not n.operand(3).is_known,
+        fixes=[axes.pad_every_axis],
+    ),
+    Limit(
         id="pad-copying-modes",
         on=operators("Pad"),
         effect=Effect.FAILS,
         why="only a static image's borders can be mirrored or repeated",
         when=_pads_more_than_borders,
         fixes=[pad.as_gather],
+    ),
+    Limit(
+        id="pad-negative",
+        on=operators("Pad"),
+        effect=Effect.FAILS,
+        why="the amounts cannot be negative",
+        when=_may_cut,
+        fixes=[pad.cut_then_pad],
+        is_corrected_around=True,
     ),
     Limit(
         id="reverse-sequence-batch-axis",
@@ -162,5 +259,17 @@ LIMITS = (
         why="the mean reduction is lacking",
         when=lambda n: n.attr("reduction") == "mean",
         fixes=[scatter.mean_by_counting],
+    ),
+    Limit(
+        id="scatter-shared-data",
+        on=operators("ScatterElements ScatterND"),
+        effect=Effect.WRONG_NUMBERS,
+        why="two scatters into equal tensors of dynamic size share a buffer",
+        when=lambda n: (
+            not n.x.is_static
+            and (len(n.x.users) > 1 or n.x.made_by("ConstantOfShape", "Expand") is not None)
+        ),
+        fixes=[scatter.into_own_copy],
+        is_corrected_around=True,
     ),
 )

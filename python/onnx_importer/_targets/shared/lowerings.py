@@ -13,11 +13,13 @@ from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._ops import (
     axes,
     cast,
+    conv,
     elementwise,
     functions,
     operands,
     opset,
     scatter,
+    selection,
     sequence,
 )
 from onnx_importer._ops.microsoft import (
@@ -104,6 +106,14 @@ BEFORE_OTHERS = (
         "upsample-old-form", "Upsample", 11, lambda n: n.attr("mode", "nearest") != "nearest"
     ),
     Limit(
+        id="log-softmax-old-form",
+        on=operators("LogSoftmax"),
+        effect=Effect.FAILS,
+        why="the form before opset 13 needs static sizes",
+        when=lambda n: n.opset < 13 and not n.x.is_static,
+        fixes=[opset.raise_to(13)],
+    ),
+    Limit(
         id="group-norm-old-form",
         on=operators("GroupNormalization"),
         effect=Effect.FAILS,
@@ -156,5 +166,6 @@ AFTER_OTHERS = (
         on=operators("Col2Im Compress DeformConv RoiAlign Unique"),
         effect=Effect.FAILS,
         why="the lowering goes only part of the way",
+        fixes=[conv.columns_to_image, selection.compress],
     ),
 )

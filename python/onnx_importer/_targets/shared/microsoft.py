@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_importer._builder import Operation
+from onnx_importer._ops import operands
 from onnx_importer._ops.microsoft import (
     fusions,
     group_query_attention,
@@ -15,7 +16,7 @@ from onnx_importer._targets.limit import Effect, Limit, operators
 
 
 def _rotates_whole_split_heads(n: Operation) -> bool:
-    if n.attr("interleaved", 0) or n.attr("rotary_embedding_dim", 0):
+    if n.attr("interleaved", 0) or n.attr("rotary_embedding_dim", 0) or n.attr("scale", 1) != 1:
         return False
     return n.x.rank == 4 and n.operand(1).rank == 2 and n.x.shape[-1] == 2 * n.operand(2).size(1)
 
@@ -71,5 +72,37 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="the cache is mishandled",
         fixes=[group_query_attention.group_query_attention],
+    ),
+    Limit(
+        id="leaky-relu-default",
+        on=operators("QLinearLeakyRelu", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="the default of alpha is taken to be 0",
+        when=lambda n: n.attr("alpha") is None,
+        fixes=[operands.with_attributes(alpha=0.01)],
+    ),
+    Limit(
+        id="skip-rms-norm-default",
+        on=operators("SkipSimplifiedLayerNormalization", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="the default of epsilon is taken to be 1e-5",
+        when=lambda n: n.attr("epsilon") is None,
+        fixes=[operands.with_attributes(epsilon=1e-12)],
+    ),
+    Limit(
+        id="rms-norm-dynamic",
+        on=operators("SimplifiedLayerNormalization", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="the normalized sizes are taken to be static",
+        when=lambda n: not all(isinstance(size, int) for size in n.x.shape[n.attr("axis", -1) :]),
+        fixes=[normalization.rms_norm],
+    ),
+    Limit(
+        id="fused-matmul-vector",
+        on=operators("FusedMatMul", MICROSOFT),
+        effect=Effect.FAILS,
+        why="an operand cannot be a vector",
+        when=lambda n: min(operand.rank for operand in n.operands) < 2,
+        fixes=[fusions.fused_matmul],
     ),
 )

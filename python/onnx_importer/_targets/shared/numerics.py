@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import cast, fourier, functions, linear_algebra, precision
+from onnx_importer._ops import cast, einsum, fourier, functions, linear_algebra
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -74,14 +74,6 @@ LIMITS = (
         when=lambda n: n.y.dtype in DTYPES and DTYPES[n.y.dtype].bits == 4,
     ),
     Limit(
-        id="range-narrow-float",
-        on=operators("Range"),
-        effect=Effect.FAILS,
-        why="there is no Range of 16-bit floats",
-        when=lambda n: n.x.dtype in (T.FLOAT16, T.BFLOAT16),
-        fixes=[precision.in_float],
-    ),
-    Limit(
         id="gemm-rank",
         on=operators("Gemm"),
         effect=Effect.FAILS,
@@ -105,12 +97,11 @@ LIMITS = (
         fixes=[linear_algebra.by_elimination],
     ),
     Limit(
-        id="einsum-of-scalars",
+        id="einsum-forms",
         on=operators("Einsum"),
         effect=Effect.FAILS,
-        why="an Einsum of scalars crashes the compiler",
-        when=lambda n: not any(operand.rank for operand in n.operands),
-        fixes=[linear_algebra.product_of_scalars],
+        why="an implicit result, an ellipsis, a diagonal and broadcasting are mishandled",
+        fixes=[einsum.by_products],
     ),
     Limit(
         id="fourier-transform",
@@ -141,12 +132,5 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="the sizes are taken to be static",
         when=lambda n: not n.x.is_static,
-    ),
-    Limit(
-        id="suppression-batched",
-        on=operators("NonMaxSuppression"),
-        effect=Effect.FAILS,
-        why="there can be only one image and one class, of a static size",
-        when=lambda n: n.operand(1).shape[:2] != (1, 1) or not n.x.is_static,
     ),
 )

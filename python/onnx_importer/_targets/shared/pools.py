@@ -2,32 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from onnx_importer._builder import Operation
 from onnx_importer._ops import pool
 from onnx_importer._ops.decomposition import read_group
 from onnx_importer._ops.formulas.windows import Geometry
 from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._targets.shared.convolutions import leaves_input_over
 from onnx_importer._targets.shared.layout import has_dynamic_extent
 
 
 def _pads_dynamically(n: Operation) -> bool:
     return read_group(n, Geometry).pads_same and has_dynamic_extent(n)
-
-
-def _may_drop_window(n: Operation) -> bool:
-    """Tell whether rounding up gives a last window that starts in the padding."""
-    if not n.attr("ceil_mode", 0):
-        return False
-    geometry = read_group(n, Geometry)
-    for window, kernel in zip(geometry.windows(n.x), geometry.kernel_shape, strict=False):
-        overhang = window.after - window.reach(kernel)
-        if overhang + window.stride > 0:  # else no size has such a window
-            end = n.x.size(window.axis) + window.before
-            if math.ceil((end + overhang) / window.stride) * window.stride >= end:
-                return True
-    return False
 
 
 def _is_dilated_or_uneven(n: Operation) -> bool:
@@ -41,13 +26,18 @@ def _numbers_across_planes(n: Operation) -> bool:
     return has_planes or n.attr("storage_order", 0) != 0
 
 
+def _has_uneven_borders(n: Operation) -> bool:
+    geometry = read_group(n, Geometry)
+    return geometry.pads_same or geometry.pads_unevenly or n.attr("ceil_mode", 0) != 0
+
+
 LIMITS = (
     Limit(
         id="average-pool-counts",
         on=operators("AveragePool"),
-        effect=Effect.FAILS,
+        effect=Effect.WRONG_NUMBERS,
         why="the windows at the border are miscounted",
-        when=lambda n: _pads_dynamically(n) or _may_drop_window(n),
+        when=_has_uneven_borders,
         fixes=[pool.average_pool],
     ),
     Limit(
@@ -64,7 +54,7 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="automatic padding takes the sizes to be static",
         when=_pads_dynamically,
-        fixes=[pool.max_pool],
+        fixes=[pool.pad_then_max_pool, pool.max_pool],
     ),
     Limit(
         id="max-pool-indices",
@@ -74,6 +64,22 @@ LIMITS = (
         when=_numbers_across_planes,
         fixes=[pool.with_global_indices],
         is_corrected_around=True,
+    ),
+    Limit(
+        id="pool-single-window",
+        on=operators("AveragePool LpPool MaxPool"),
+        effect=Effect.FAILS,
+        why="a single window cannot leave input over",
+        when=leaves_input_over,
+        fixes=[pool.average_pool, pool.lp_pool, pool.max_pool],
+    ),
+    Limit(
+        id="max-pool-borders",
+        on=operators("MaxPool"),
+        effect=Effect.FAILS,
+        why="uneven padding and ceil_mode are mishandled",
+        when=_has_uneven_borders,
+        fixes=[pool.pad_then_max_pool, pool.max_pool],
     ),
     Limit(
         id="max-unpool",

@@ -50,4 +50,11 @@ LIMITS = (
         when=_is_batched_or_per_row,
         fixes=[linear_algebra.quantized_product],
     ),
+    Limit(
+        id="dynamic-quantize-zeros",
+        on=operators("DynamicQuantizeLinear"),
+        effect=Effect.WRONG_NUMBERS,
+        why="data that is all zeros gets a scale of 0",
+        fixes=[quantization.quantize_to_own_range],
+    ),
 )

@@ -20,7 +20,7 @@ def _has_rejected_feature(n: Operation) -> bool:
         n.attr("direction", "forward") not in directions
         or n.attr("input_forget", 0)
         or n.attr("hidden_size") is None
-        or (n.op_type != "LSTM" and not n.x.is_static)
+        or not n.x.is_static
     )
 
 

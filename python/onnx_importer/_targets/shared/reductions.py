@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto as T
-
 from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._ops import axes, functions, normalization, precision
+from onnx_importer._ops import axes, functions, normalization, reduction
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._targets.shared.layout import has_dynamic_extent
 from onnx_importer._targets.shared.numerics import differs
@@ -24,14 +22,15 @@ LIMITS = (
         effect=Effect.FAILS,
         why="the axes must be constant",
         when=_has_run_time_axes,
-        fixes=[axes.reduce_by_shape, axes.try_each_axis],
+        fixes=[axes.reduce_by_shape, axes.reduce_split_axes, axes.try_each_axis],
     ),
     Limit(
         id="reduce-prod-dynamic",
         on=operators("ReduceProd"),
         effect=Effect.FAILS,
-        why="the result's sizes must be static",
-        when=lambda n: not n.x.is_static and not n.y.is_static,
+        why="the sizes must be static",
+        when=lambda n: not n.x.is_static,
+        fixes=[reduction.product_by_loop],
     ),
     Limit(
         id="instance-norm-dynamic",
@@ -57,19 +56,26 @@ LIMITS = (
         fixes=[normalization.guarded_lp_norm],
     ),
     Limit(
-        id="lrn-float16",
-        on=operators("LRN"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the squares overflow in float16",
-        when=lambda n: n.x.dtype == T.FLOAT16,
-        fixes=[precision.in_float],
-    ),
-    Limit(
         id="loss-rank",
         on=operators("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
         effect=Effect.FAILS,
         why="the scores must be a matrix",
         when=lambda n: n.x.rank != 2,
         fixes=[functions.function_body],
+    ),
+    Limit(
+        id="log-sum-exp-overflow",
+        on=operators("ReduceLogSumExp"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the exponentials overflow",
+        fixes=[reduction.shifted_log_sum_exp],
+    ),
+    Limit(
+        id="cumsum-exclusive",
+        on=operators("CumSum"),
+        effect=Effect.WRONG_NUMBERS,
+        why="an exclusive sum is found by subtracting, which cancels",
+        when=lambda n: n.attr("exclusive", 0) != 0,
+        fixes=[reduction.shift_then_sum],
     ),
 )

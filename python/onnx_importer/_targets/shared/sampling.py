@@ -11,7 +11,7 @@ from onnx_importer._tensors.dtypes import DTYPES
 _COMMON_TRANSFORMS = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel")
 _LOWERED_TRANSFORMS = {
     "nearest": ("asymmetric", "half_pixel"),
-    "linear": (*_COMMON_TRANSFORMS, "half_pixel_symmetric"),
+    "linear": _COMMON_TRANSFORMS,
     "cubic": _COMMON_TRANSFORMS,
 }
 _LOWERED_RANKS = {"nearest": (3, 4, 5), "linear": (4,), "cubic": (4,)}
@@ -39,11 +39,6 @@ def _resizes_batch_or_channels(n: Operation) -> bool:
     return differs or (scales is not None and bool((scales[:2] != 1).any()))
 
 
-def _is_unlowered_grid_sample(n: Operation) -> bool:
-    is_plain = "cubic" not in n.attr("mode", "") and n.attr("padding_mode", "zeros") == "zeros"
-    return not (is_plain and n.x.is_static and n.x.rank == 4)
-
-
 LIMITS = (
     Limit(
         id="resize-forms",
@@ -62,19 +57,18 @@ LIMITS = (
         fixes=[resize.by_axis],
     ),
     Limit(
-        id="grid-sample-rounding",
-        on=operators("GridSample"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the nearest element is misrounded",
-        when=lambda n: n.attr("mode") == "nearest",
-        fixes=[grid_sample.as_gather],
+        id="resize-dynamic-scales",
+        on=operators("Resize"),
+        effect=Effect.FAILS,
+        why="sizes that come from scales cannot be padded",
+        when=lambda n: not n.has(3) and not n.y.is_static,
+        fixes=[resize.with_sizes, resize.by_axis],
     ),
     Limit(
         id="grid-sample-forms",
         on=operators("GridSample"),
-        effect=Effect.FAILS,
-        why="only static images can be sampled, linearly and with zeros around them",
-        when=_is_unlowered_grid_sample,
+        effect=Effect.WRONG_NUMBERS,
+        why="most forms are lacking, and the rest read outside the image",
         fixes=[grid_sample.as_gather],
     ),
 )

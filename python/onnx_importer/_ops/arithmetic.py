@@ -1,0 +1,120 @@
+"""Elementwise operators of several operands."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import Results, decomposition, unsupported
+from onnx_importer._tensors.dtypes import DTYPES
+
+_EXPONENT_BITS = 6  # any larger power of 2 or more overflows
+
+
+@decomposition("Sum Mean Max Min")
+def pairwise(b: Builder, *operands: Tensor) -> Tensor:
+    op_type = b.node.op_type if b.node.op_type in ("Max", "Min") else "Add"
+    result = reduce(lambda left, right: left.apply(op_type, right), operands)
+    return result / len(operands) if b.node.op_type == "Mean" else result
+
+
+@decomposition("Max Min")
+def keeping_nan(b: Builder, first: Tensor, second: Tensor) -> Tensor:
+    is_beyond = second > first if b.node.op_type == "Max" else second < first
+    return (is_beyond | second.apply("IsNaN")).where(second, first)
+
+
+@decomposition("Sign")
+def sign_by_comparison(b: Builder, x: Tensor) -> Tensor:
+    """Zero and NaN stay as they are."""
+    return (x > 0).where(1, (x < 0).where(-1, x))
+
+
+@decomposition("PRelu")
+def parametric_relu(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
+    return (x < 0).where(x * slope, x)
+
+
+@decomposition("Clip")
+def with_scalar_bounds(b: Builder, x: Tensor, *bounds: Tensor | None) -> Results:
+    return b.again(x, *(None if bound is None else bound.scalar() for bound in bounds))
+
+
+@decomposition("Mod")
+def truncated_remainder(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """The remainder with the dividend's sign. Between magnitudes, both kinds are the same."""
+    if not DTYPES[x.dtype].is_float:
+        return x - x / divisor * divisor
+    wide, modulus = x.widened(), divisor.widened().apply("Abs")
+    magnitude = wide.apply("Abs").apply("Mod", modulus)
+    return (wide < 0).where(-magnitude, magnitude).cast(x.dtype)
+
+
+@decomposition("Pow")
+def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
+    known = exponent.known
+    if known is not None and exponent.is_single and exponent.rank <= base.rank:
+        number = float(known.flat[0])
+        if number.is_integer() and 1 <= number < 1 << _EXPONENT_BITS:
+            return _by_squaring(base, int(number))
+    if DTYPES[base.dtype].is_float:
+        wide = base.widened()
+        return _real_power(wide, exponent.cast(wide.dtype)).cast(base.dtype)
+    exact = _integer_power(base.cast(T.INT64), exponent.cast(T.INT64))
+    if DTYPES[exponent.dtype].is_float:
+        real = exponent.cast(T.FLOAT)
+        # A root that is whole must not come out just short of it.
+        rough = _real_power(base.cast(T.FLOAT), real)
+        whole = rough.apply("Round")
+        rough = ((rough - whole).apply("Abs") < whole * 1e-6).where(whole, rough)
+        exact = real.equals(real.apply("Floor")).where(exact, rough.cast(T.INT64))
+    return exact.cast(base.dtype)
+
+
+def _by_squaring(base: Tensor, exponent: int) -> Tensor:
+    if exponent == 1:
+        return base
+    half = _by_squaring(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def _real_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Take the power of the magnitude, then apply the sign and C's special cases."""
+    size = base.apply("Abs")
+    magnitude = (size.apply("Log") * exponent).apply("Exp")
+    magnitude = (size.equals(1) | exponent.equals(0)).where(1, magnitude)
+    is_whole = exponent.equals(exponent.apply("Floor"))
+    is_odd = is_whole & ~(exponent / 2).equals((exponent / 2).apply("Floor"))
+    negative = (is_whole | size.equals(math.inf)).where(is_odd.where(-magnitude, magnitude), np.nan)
+    return (base < 0).where(negative, magnitude)
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Square and multiply. A negative exponent gives 0, unless the base is 1 or -1."""
+    result, square, left = base.like(1), base, exponent.apply("Abs")
+    for _ in range(_EXPONENT_BITS):
+        result = (left - left / 2 * 2).equals(1).where(result * square, result)
+        square, left = square * square, left / 2
+    vanishes = ((exponent < 0) & ~(base * base).equals(1)) | (base.equals(0) & (exponent > 0))
+    return vanishes.where(0, result)
+
+
+@decomposition("BitShift")
+def shift_by_arithmetic(b: Builder, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    bits, places = DTYPES[x.dtype].bits, amount.cast(T.INT64)
+    if not DTYPES[x.dtype].name.startswith("u"):
+        raise unsupported(b.node, "a signed type")
+    factor = b.const([1 << place for place in range(bits)], x.dtype).take(
+        places.clamp(0, bits - 1), 0
+    )
+    return (places < bits).where(x * factor if direction == "LEFT" else x / factor, 0)
+
+
+@decomposition("Equal")
+def neither_less_nor_greater(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    return ~(left < right) & ~(left > right)

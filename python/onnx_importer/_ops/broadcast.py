@@ -1,0 +1,105 @@
+"""Broadcasting of dynamic sizes, spelled out: a Gather stretches a size that turns out to be 1."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from onnx_importer._builder import Builder, Extent, Operation, Tensor
+from onnx_importer._graph import sizes
+from onnx_importer._graph.nodes import Operator
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE, broadcast
+from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._proto.schemas import MICROSOFT
+
+
+class _Rule(NamedTuple):
+    operands: Sequence[int] | None = None  # None for all
+    matrix_axes: int = 0  # at the end, which do not broadcast
+    is_one_way: bool = False  # the first operand has the result's shape
+
+
+RULES: dict[Operator, _Rule] = {
+    **{("", name): _Rule() for name in ELEMENTWISE.split()},
+    **{("", name): _Rule((0, 1), 2) for name in ("MatMul", "MatMulInteger")},
+    **{("", name): _Rule(is_one_way=True) for name in ("LayerNormalization", "RMSNormalization")},
+    (MICROSOFT, "FusedMatMul"): _Rule((0, 1), 2),
+    (MICROSOFT, "QLinearAdd"): _Rule((0, 3)),
+    (MICROSOFT, "QLinearMul"): _Rule((0, 3)),
+    (MICROSOFT, "SkipSimplifiedLayerNormalization"): _Rule((0, 1), 2, is_one_way=True),
+}
+
+
+def doubtful_axes(node: Operation) -> Iterator[tuple[int, int]]:
+    """Yield each operand and axis, from the end, whose size may be 1 where the result's is not."""
+    rule, operands = RULES[node.node.operator], _operands(node)
+    if all(operand.is_static for operand in operands.values()):
+        return
+    shapes = {i: x.shape[: max(x.rank - rule.matrix_axes, 0)] for i, x in operands.items()}
+    result = shapes[0] if rule.is_one_way else broadcast(shapes.values())
+    for index, shape in shapes.items():
+        for axis in range(-min(len(shape), len(result)), 0):
+            if sizes.may_stretch(shape[axis], result[axis]):
+                yield index, axis - rule.matrix_axes
+
+
+def _operands(node: Operation) -> dict[int, Tensor]:
+    chosen = RULES[node.node.operator].operands or range(len(node.inputs))
+    return {index: node.operand(index) for index in chosen if node.has(index)}
+
+
+@decomposition()
+def stretch_operands(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    original = _operands(b.node)
+    peers = [original[0]] if RULES[b.node.node.operator].is_one_way else [*original.values()]
+    stretched = dict(original)
+    for index, axis in doubtful_axes(b.node):
+        stretched[index] = stretch(b, stretched[index], axis, common_extent(peers, axis))
+    return b.again(*(stretched.get(index, operand) for index, operand in enumerate(operands)))
+
+
+def common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
+    """Return the size to which an axis, counted from the end, broadcasts."""
+    reaching = [tensor for tensor in tensors if tensor.rank >= -axis and tensor.shape[axis] != 1]
+    (size,) = broadcast([(1,), *((tensor.shape[axis],) for tensor in reaching)])
+    if isinstance(size, int):
+        return size
+    exact = [tensor for tensor in reaching if tensor.shape[axis] == size]
+    first, *others = (tensor.extent(axis) for tensor in exact[:1] or reaching)
+    for other in others:
+        first = _broadcast_extent(first, other)
+    return first
+
+
+def _broadcast_extent(first: Extent, second: Extent) -> Extent:
+    """Not the larger of the two: 1 and 0 give 0."""
+    if isinstance(first, int):
+        return second if first == 1 else first
+    return first + (second - first) * first.equals(1).cast(first.dtype)
+
+
+def stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
+    return x.take(b.arange(extent).apply("Min", x.extent(axis) - 1), axis)
+
+
+def expansion_is_doubtful(node: Operation) -> bool:
+    pairs = zip(reversed(node.x.shape), reversed(node.y.shape), strict=False)
+    return any(sizes.may_stretch(size, result) for size, result in pairs)
+
+
+@decomposition("Expand")
+def expand_exactly(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+    """Expand only the sizes that are statically 1, and name every size of the result."""
+    count, result, extents = shape.size(0), x, []
+    for axis in range(-max(count, x.rank), 0):
+        size = b.node.y.shape[axis]
+        own = x.extent(axis) if x.rank >= -axis else 1
+        wanted = shape.entry(count + axis) if count >= -axis else 1
+        extent = size if isinstance(size, int) else _broadcast_extent(own, wanted)
+        if x.rank >= -axis and sizes.may_stretch(x.shape[axis], size):
+            result = stretch(b, result, axis, extent)
+        extents.append(result.extent(axis) if isinstance(own, Tensor) else extent)
+    is_done = x.rank >= count and all(
+        old != 1 or new == 1 for old, new in zip(x.shape, b.node.y.shape, strict=True)
+    )
+    return result if is_done else result.expand(extents)

@@ -1,0 +1,102 @@
+"""A counted Loop again, with all its tensors of dynamic size in one vector.
+
+    state = [static tensors..., the shapes that may change..., the vector]
+
+The first iteration reads that vector from outside the Loop, and not as its argument.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import END, Builder, DeclinedError, Extent, Tensor, product
+from onnx_importer._graph.nodes import Graph
+from onnx_importer._graph.types import TensorType, innermost
+from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.loop.parts import LoopParts, counted_loop
+from onnx_importer._tensors.dtypes import DTYPES
+
+_LIMB = 1 << 22  # three of these hold an int64, and a float holds each exactly
+
+
+@decomposition("Loop")
+def with_one_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+    loop = LoopParts(b.node)
+    if loop.collects or not loop.is_counted:
+        raise DeclinedError("it has a condition or a sequence")
+    packing = _Packing(b, loop)
+    first = packing.pack(loop.initial)
+
+    def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
+        if not packing.changing:
+            return [*state[:-1], is_first.where(first[-1], state[-1])]
+        ends = is_first.where(b.const(END), 0), is_first.where(b.const(0), END)
+        return [
+            *state[:-1],
+            b.concat([first[-1].slice(0, 0, ends[0]), state[-1].slice(0, 0, ends[1])], 0),
+        ]
+
+    def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        tensors = packing.unpack(mended(state, index < 1))
+        return packing.pack(loop.run_body(index, tensors, loop.updated))
+
+    state_types = [item.type for item in first]
+    if packing.changing:
+        state_types[-1] = TensorType(packing.dtype, (None,))
+    trips = b.node.x.scalar()
+    return packing.unpack(mended(counted_loop(b, trips, first, state_types, step), trips < 1))
+
+
+class _Packing:
+    def __init__(self, b: Builder, loop: LoopParts) -> None:
+        self._b, self._initial = b, loop.initial
+        self._shapes = [innermost(known).shape or () for known in loop.carried_types]
+        self._dynamic = loop.dynamic_positions
+        self._static = [i for i in range(len(loop.initial)) if i not in self._dynamic]
+        self.changing = [i for i in self._dynamic if None in self._shapes[i]]
+        dtypes = {loop.initial[i].dtype for i in self._dynamic}
+        has_floats = any(DTYPES[dtype].is_float for dtype in dtypes)
+        common = T.DOUBLE if T.DOUBLE in dtypes else T.FLOAT if has_floats else T.INT64
+        self.dtype: int = dtypes.pop() if len(dtypes) == 1 else common
+
+    def pack(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        parts = []
+        for position in self._dynamic:
+            flat = tensors[position].reshape([product(tensors[position].extents())])
+            if self._has_limbs(position):
+                whole = flat.cast(T.INT64)
+                limbs = whole.apply("Mod", _LIMB**2), whole.apply("Mod", _LIMB)
+                parts += [limbs[1], limbs[0] / _LIMB, (whole - limbs[0]) / _LIMB**2]
+            else:
+                parts.append(flat)
+        return [
+            *(tensors[position] for position in self._static),
+            *(tensors[position].apply("Shape") for position in self.changing),
+            self._b.concat([part.cast(self.dtype) for part in parts], 0),
+        ]
+
+    def unpack(self, state: Sequence[Tensor]) -> list[Tensor]:
+        found = dict(zip(self._static, state, strict=False))
+        shapes = dict(zip(self.changing, state[len(self._static) :], strict=False))
+        start: Extent = 0
+        for position in self._dynamic:
+            first = self._initial[position]
+            extents = [
+                shapes[position].take(axis, 0) if size is None else first.extent(axis)
+                for axis, size in enumerate(self._shapes[position])
+            ]
+            count, parts = product(extents), []
+            for _ in range(3 if self._has_limbs(position) else 1):
+                parts.append(state[-1].slice(0, start, start + count).reshape(extents))
+                start = start + count
+            if len(parts) > 1:
+                low, middle, high = (part.cast(T.INT64) for part in parts)
+                parts = [(high * _LIMB + middle) * _LIMB + low]
+            found[position] = parts[0].cast(first.dtype)
+        return [found[position] for position in sorted(found)]
+
+    def _has_limbs(self, position: int) -> bool:
+        own = DTYPES[self._initial[position].dtype]
+        return DTYPES[self.dtype].is_float and own.is_integer and own.bits > 16

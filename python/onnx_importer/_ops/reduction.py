@@ -1,0 +1,72 @@
+"""Reductions and cumulative sums."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor, product
+from onnx_importer._graph.types import TensorType
+from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.loop.parts import counted_loop
+
+
+def _chosen(x: Tensor, axes: Tensor | None, is_noop: int) -> list[int]:
+    listed = [] if axes is None else [x.axis(axis) for axis in axes.ints()]
+    return sorted(set(listed)) if listed or is_noop else list(range(x.rank))
+
+
+@decomposition("ReduceLogSumExp", since=18)
+def shifted_log_sum_exp(
+    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
+) -> Tensor:
+    x, chosen = data.widened(), _chosen(data, axes, noop_with_empty_axes)
+    top = x.reduce("Max", chosen)
+    top = (top.apply("Abs") < math.inf).where(top, 0)
+    result = (x - top).apply("Exp").reduce("Sum", chosen).apply("Log") + top
+    return (result if keepdims else result.squeeze(*chosen)).cast(data.dtype)
+
+
+@decomposition("ReduceProd", since=18)
+def product_by_loop(
+    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
+) -> Tensor:
+    chosen = _chosen(data, axes, noop_with_empty_axes)
+    kept = [axis for axis in range(data.rank) if axis not in chosen]
+    counts = [product([data.extent(axis) for axis in group]) for group in (chosen, kept)]
+    rows = data.transpose([*chosen, *kept]).reshape(counts)
+    ones = b.full(counts[1:], 1, data.dtype)
+    state = TensorType(data.dtype, rows.shape[1:])
+    (result,) = counted_loop(b, counts[0], [ones], [state], lambda i, s: [s[0] * rows.take(i, 0)])
+    sizes = enumerate(data.extents())
+    return result.reshape([1 if i in chosen else n for i, n in sizes if keepdims or i in kept])
+
+
+@decomposition("CumSum")
+def shift_then_sum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+    """An exclusive sum is the inclusive one of the elements before. Subtracting would cancel."""
+    along = x.axis(axis.as_int())
+    source = b.arange(x.extent(along)) + (1 if reverse else -1)
+    inside = source.clamp(0, x.extent(along) - 1)
+    shifted = source.equals(inside).along(along, x.rank).where(x.take(inside, along), 0)
+    result: Tensor = b.again(shifted, axis, exclusive=None)[0]
+    return result
+
+
+@decomposition("ArgMax ArgMin")
+def last_as_first(b: Builder, x: Tensor, *, axis: int, **attributes: Any) -> Tensor:
+    first: Tensor = b.again(x.flip(axis), select_last_index=None)[0]
+    return x.extent(axis) - 1 - first
+
+
+@decomposition("Multinomial", neutral={"dtype": (T.INT32, T.INT64)})
+def by_gumbel_noise(
+    b: Builder, logits: Tensor, *, sample_size: int, seed: float | None = None
+) -> Tensor:
+    scores = logits.cast(T.FLOAT).unsqueeze(1)
+    spread = scores.expand([logits.extent(0), sample_size, logits.extent(1)])
+    uniform = spread.apply("RandomUniformLike", seed=seed).clamp(1e-12, 1 - 1e-7)
+    noisy = scores - (-uniform.apply("Log")).apply("Log")
+    return noisy.apply("ArgMax", axis=2, keepdims=0).cast(b.node.y.dtype)

@@ -1,0 +1,84 @@
+"""Operators that pick elements by their values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.loop.parts import counted_loop
+
+
+@decomposition("TopK")
+def using_both_results(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> Results:
+    """Make each result depend on the other, by a test that is never true but is not folded."""
+    values, indices = b.again(x, k)
+    real = values.cast(T.FLOAT)
+    return [(indices < 0).where(0, values), (real < real).where(0, indices)]
+
+
+@decomposition("Compress")
+def compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    places = condition.apply("NonZero").take(0, 0)
+    return x.reshape([-1]).take(places, 0) if axis is None else x.take(places, axis)
+
+
+@decomposition("NonMaxSuppression")
+def suppress_greedily(
+    b: Builder,
+    boxes: Tensor,  # [batch, boxes, 4]
+    scores: Tensor,  # [batch, classes, boxes]
+    max_output_boxes_per_class: Tensor | None,
+    iou_threshold: Tensor | None,
+    score_threshold: Tensor | None,
+    *,
+    center_point_box: int,
+) -> Tensor:
+    """Each step picks every class's best box that is left, and drops those that overlap it."""
+    batch, classes, count = scores.extents()
+    first, second = boxes.slice(2, 0, 2), boxes.slice(2, 2, 4)
+    if center_point_box:
+        low, high = first - second / 2, first + second / 2
+    else:
+        low, high = first.apply("Min", second), first.apply("Max", second)
+    # Each is [batch, 1, boxes].
+    edges = [corner.take(axis, 2).unsqueeze(1) for corner in (low, high) for axis in (0, 1)]
+    if score_threshold is not None:
+        scores = (scores > score_threshold.scalar()).where(scores, -math.inf)
+    allowed = b.const(0) if max_output_boxes_per_class is None else max_output_boxes_per_class
+    candidates = (scores > -math.inf).cast(T.INT64).reduce("Sum", [0, 1, 2], keep=False)
+    steps = allowed.scalar().apply("Min", candidates).apply("Min", count).apply("Max", 0)
+    limit = boxes.like(0) if iou_threshold is None else iou_threshold.scalar()
+    numbers = b.arange(count)
+
+    def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        left, picks = state
+        best = left.apply("ArgMax", axis=2)
+        is_best = numbers.equals(best)
+        chosen = [is_best.where(edge, 0).reduce("Sum", [2]) for edge in edges]
+        pick = (left.reduce("Max", [2]) > -math.inf).where(best, -1)
+        is_dropped = is_best | (_overlap(edges, chosen) > limit)
+        return [is_dropped.where(-math.inf, left), numbers.equals(index).where(pick, picks)]
+
+    none = b.full([batch, classes, count], -1, T.INT64)
+    _, picks = counted_loop(b, steps, [scores, none], [scores.type, none.type], step)
+    places = (picks.reshape([batch * classes * count]) > -1).apply("NonZero").take(0, 0)
+    group = places // count
+    columns = group // classes, group.apply("Mod", classes), picks.reshape([-1]).take(places, 0)
+    return b.concat([column.unsqueeze(1) for column in columns], 1)
+
+
+def _overlap(first: list[Tensor], second: list[Tensor]) -> Tensor:
+    """Return the intersection over the union, or 0. A box is two low edges, then two high ones."""
+    height, width = (
+        (
+            first[axis + 2].apply("Min", second[axis + 2]) - first[axis].apply("Max", second[axis])
+        ).apply("Relu")
+        for axis in (0, 1)
+    )
+    areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)]
+    common = height * width
+    return (common > 0).where(common / (areas[0] + areas[1] - common), 0)

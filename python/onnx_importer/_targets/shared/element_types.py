@@ -1,0 +1,98 @@
+"""Element types that the lowerings compute wrongly in."""
+
+from __future__ import annotations
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Operation
+from onnx_importer._graph.operands import REDUCTIONS
+from onnx_importer._ops import arithmetic, cast, linear_algebra, precision
+from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._targets.limit import Effect, Limit, operators
+
+UNSIGNED = (T.UINT8, T.UINT16, T.UINT32, T.UINT64)
+
+_SIGNED = operators(
+    f"""ArgMax ArgMin Clip CumSum Div Einsum Gemm Greater GreaterOrEqual Less LessOrEqual MatMul Max
+    Min Mod TopK {" ".join(REDUCTIONS)}"""
+)
+_SUMS = operators(
+    """AveragePool CumSum GlobalAveragePool GlobalLpPool GroupNormalization InstanceNormalization
+    LayerNormalization LogSoftmax LpPool MeanVarianceNormalization NegativeLogLikelihoodLoss
+    ReduceL1 ReduceL2 ReduceLogSum ReduceMean ReduceProd ReduceSum ReduceSumSquare
+    RMSNormalization Softmax SoftmaxCrossEntropyLoss LRN"""
+) | operators("SimplifiedLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT)
+
+
+def _is_half(n: Operation) -> bool:
+    return n.x.dtype in precision.HALVES
+
+
+LIMITS = (
+    Limit(
+        id="unsigned-as-signed",
+        on=_SIGNED,
+        effect=Effect.WRONG_NUMBERS,
+        why="unsigned values are taken as signed",
+        when=lambda n: n.x.dtype in UNSIGNED,
+        fixes=[precision.in_signed],
+    ),
+    Limit(
+        id="max-pool-bytes",
+        on=operators("MaxPool"),
+        effect=Effect.WRONG_NUMBERS,
+        why="bytes are taken as signed, and are padded with zeros",
+        when=lambda n: n.x.dtype in (T.INT8, T.UINT8),
+        fixes=[precision.in_float],
+    ),
+    Limit(
+        id="matmul-integer-unsigned",
+        on=operators("MatMulInteger"),
+        effect=Effect.WRONG_NUMBERS,
+        why="unsigned values without a zero point are taken as signed",
+        when=lambda n: any(n.operand(i).dtype == T.UINT8 and not n.has(i + 2) for i in (0, 1)),
+        fixes=[linear_algebra.in_int32],
+    ),
+    Limit(
+        id="half-sums",
+        on=_SUMS,
+        effect=Effect.WRONG_NUMBERS,
+        why="sums of 16-bit floats stall or overflow",
+        when=_is_half,
+        fixes=[precision.in_float],
+    ),
+    Limit(
+        id="half-lacking",
+        on=operators("Range Resize"),
+        effect=Effect.FAILS,
+        why="16-bit floats are lacking",
+        when=_is_half,
+        fixes=[precision.in_float],
+    ),
+    Limit(
+        id="cast-float-to-unsigned",
+        on=operators("Cast CastLike"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a float is converted to a signed integer",
+        when=lambda n: (
+            n.y.dtype in UNSIGNED and n.x.dtype in (T.FLOAT, T.DOUBLE, *precision.HALVES)
+        ),
+        fixes=[cast.through_int64],
+    ),
+    Limit(
+        id="cast-to-wide-unsigned",
+        on=operators("Cast CastLike"),
+        effect=Effect.FAILS,
+        why="nothing converts to uint16, uint32 or uint64",
+        when=lambda n: n.y.dtype in UNSIGNED[1:],
+        fixes=[cast.same_type, cast.by_byte_tables],
+    ),
+    Limit(
+        id="bit-shift-unsigned",
+        on=operators("BitShift"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a shift to the right copies the top bit",
+        when=lambda n: n.x.dtype in UNSIGNED,
+        fixes=[arithmetic.shift_by_arithmetic],
+    ),
+)
