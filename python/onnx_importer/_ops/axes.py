@@ -9,9 +9,10 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Tensor, UnknownError
+from onnx_importer._builder import END, Builder, Extent, Tensor, UnknownError, is_number
 from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.loop.parts import counted_loop
 
 _MAX_CANDIDATES = 8
 
@@ -126,14 +127,20 @@ def cumulative_product(
 ) -> Tensor:
     """Double the span of each product in every step."""
     along = axis.as_int()
-    size = x.size(along)
+    size = x.extent(along)
 
-    def shifted(value: Tensor, distance: int) -> Tensor:
+    def shifted(value: Tensor, distance: Extent) -> Tensor:
         source = b.arange(size) + (distance if reverse else -distance)
         inside = source.clamp(0, size - 1)
         return source.equals(inside).along(along, x.rank).where(value.take(inside, along), 1)
 
-    result = shifted(x, 1) if exclusive and size else x
+    result = shifted(x, 1) if exclusive and not is_number(size, 0) else x
+    if isinstance(size, Tensor):
+        distances = b.const([1 << step for step in range(62)])
+        steps = (distances < size).cast(T.INT64).reduce("Sum", [0], keep=False)
+        return counted_loop(
+            b, steps, [result], [x.type], lambda i, s: [s[0] * shifted(s[0], distances.take(i, 0))]
+        )[0]
     for step in range(math.ceil(math.log2(max(size, 1)))):
         result *= shifted(result, 1 << step)
     return result

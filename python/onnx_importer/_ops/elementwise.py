@@ -14,7 +14,7 @@ from onnx_importer._ops.decomposition import decomposition
 _SERIES_BELOW = 0.25
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     """Evaluate by Horner's rule, with the constant term first."""
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -27,7 +27,7 @@ def log1p(b: Builder, data: Tensor) -> Tensor:
     x = data.widened()
     ratio = x / (x + 2)
     terms = 11 if x.dtype == T.DOUBLE else 5
-    series = _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+    series = polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
     is_small = x.apply("Abs") < _SERIES_BELOW
     return is_small.where(x * (series / (x + 2)), (x + 1).apply("Log")).cast(data.dtype)
 
@@ -36,5 +36,5 @@ def log1p(b: Builder, data: Tensor) -> Tensor:
 def expm1(b: Builder, data: Tensor) -> Tensor:
     x = data.widened()
     terms = 13 if x.dtype == T.DOUBLE else 7
-    series = x * _polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
+    series = x * polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
     return (x.apply("Abs") < _SERIES_BELOW).where(series, x.apply("Exp") - 1).cast(data.dtype)

@@ -1,4 +1,4 @@
-"""GridSample, as a weighted sum of gathered neighbours."""
+"""GridSample, as a weighted sum of gathered neighbours, and AffineGrid."""
 
 from __future__ import annotations
 
@@ -45,6 +45,22 @@ def as_gather(
         terms.append(picked * weight.cast(flat.dtype))
     total = sum(terms[1:], terms[0])
     return total.reshape([batch, channels, *grid.extents()[1:-1]]).cast(x.dtype)
+
+
+@decomposition("AffineGrid")
+def affine_grid(b: Builder, theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+    """Each point is the matrices' last column, plus each other column times a coordinate."""
+    count, matrices = size.size(0) - 2, theta.widened()
+    columns = [
+        matrices.take(index, 2).unsqueeze(*range(1, count + 1)) for index in range(count + 1)
+    ]
+    result = columns.pop()
+    for axis, column in enumerate(reversed(columns)):
+        length = size.entry(axis + 2)
+        steps, real = b.arange(length).cast(result.dtype), length.cast(result.dtype)
+        shares = steps / (real - 1).apply("Max", 1) if align_corners else (steps + 0.5) / real
+        result = result + column * (shares * 2 - 1).along(axis + 1, count + 2)
+    return result.cast(theta.dtype)
 
 
 def _taps(relative: Tensor, size: Tensor, mode: str, padding: str, aligns: int) -> list[_Tap]:

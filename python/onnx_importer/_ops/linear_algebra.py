@@ -6,11 +6,12 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
+from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.formulas.quantization import by_row, integer_product, quantize
+from onnx_importer._ops.loop.parts import counted_loop
 
-_MAX_UNROLLED_ORDER = 64
+_MAX_UNROLLED_ORDER = 4
 
 
 @decomposition("MatMul")
@@ -54,19 +55,24 @@ def quantized_product(
 
 @decomposition("Det")
 def by_elimination(b: Builder, x: Tensor) -> Tensor:
-    """Eliminate with partial pivoting, one row and column at a time."""
-    order = x.size(-1)
-    if not 0 < order <= _MAX_UNROLLED_ORDER:
-        raise DeclinedError(f"Det is supported for 1 to {_MAX_UNROLLED_ORDER} rows, not {order}")
-    matrix = x.widened()
-    result = matrix.like(1)
-    for size in range(order, 1, -1):
-        best = matrix.slice(-1, 0, 1).apply("Abs").apply("ArgMax", axis=matrix.rank - 2)
-        is_best = b.arange(size).unsqueeze(1).equals(best)
-        pivot_row = is_best.where(matrix, 0).reduce("Sum", [-2])
-        rest = is_best.where(matrix.slice(-2, 0, 1), matrix).slice(-2, 1)
-        pivot = pivot_row.slice(-1, 0, 1)
-        result *= best.equals(0).where(pivot, -pivot)
-        factors = rest.slice(-1, 0, 1) / pivot.equals(0).where(1, pivot)
-        matrix = rest.slice(-1, 1) - factors * pivot_row.slice(-1, 1)
-    return (result * matrix).squeeze(-2, -1).cast(x.dtype)
+    """Eliminate with partial pivoting, one column in each step."""
+    order, matrix = x.extent(-1), x.widened()
+    rows = b.arange(order).unsqueeze(1)
+
+    def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        matrix, result = state
+        sizes = (rows < index).where(-1, matrix.take(index.unsqueeze(0), -1).apply("Abs"))
+        best = sizes.apply("ArgMax", axis=matrix.rank - 2)
+        pivot_row = rows.equals(best).where(matrix, 0).reduce("Sum", [-2])
+        swapped = rows.equals(best).where(matrix.take(index.unsqueeze(0), -2), matrix)
+        pivot = pivot_row.take(index.unsqueeze(0), -1)
+        factors = swapped.take(index.unsqueeze(0), -1) / pivot.equals(0).where(1, pivot)
+        return [swapped - factors * pivot_row, result * best.equals(index).where(pivot, -pivot)]
+
+    state = [matrix, b.full([*x.extents()[:-2], 1, 1], 1, matrix.dtype)]
+    if isinstance(order, int) and order <= _MAX_UNROLLED_ORDER:
+        for index in range(order):
+            state = step(b.const(index), state)
+    else:
+        state = counted_loop(b, order, state, [item.type for item in state], step)
+    return state[1].squeeze(-2, -1).cast(x.dtype)

@@ -83,6 +83,15 @@ def with_global_indices(b: Builder, x: Tensor, *, storage_order: int, **attribut
     return [pooled, planes * area + indices]
 
 
+@decomposition("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+def as_reduction(b: Builder, x: Tensor, *, p: int = 2) -> Tensor:
+    axes = range(2, x.rank)
+    if b.node.op_type == "GlobalLpPool":
+        powers = x.widened().apply("Abs").apply("Pow", p)
+        return powers.reduce("Sum", axes).apply("Pow", 1 / p).cast(x.dtype)
+    return x.reduce("Max" if b.node.op_type == "GlobalMaxPool" else "Mean", axes)
+
+
 @decomposition("MaxUnpool")
 def max_unpool(
     b: Builder, x: Tensor, indices: Tensor, output_shape: Tensor | None, *, geometry: Geometry

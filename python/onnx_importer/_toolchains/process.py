@@ -19,6 +19,7 @@ class CompileError(OnnxImportError):
 
     code = "compile-failed"
     node: str | None = None
+    log = ""
 
 
 def run_compiler(command: Sequence[str], module: Path, failure: str, timeout: float | None) -> None:
@@ -47,6 +48,7 @@ def _error(failure: str, log: str, status: int) -> CompileError:
     location = re.match(r'error: loc\([^"]*"((?:[^"\\]|\\.)*)".*?\): ', reason)
     reason = reason[location.end() :] if location else reason
     error = CompileError(f"{failure}: {one_line(reason[:300])}")
+    error.log = log
     if location:
         error.node = re.sub(rb"\\(\\|..)", _unescape, location[1].encode()).decode(errors="replace")
     return error

@@ -8,10 +8,12 @@ import json
 import os
 import re
 import resource
+import signal
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -25,7 +27,7 @@ from onnx_importer.__main__ import main as run_importer
 from onnx_importer.__main__ import parse_arguments
 from onnx_importer._reporting.errors import OnnxImportError
 
-_PACK_SIZE = 25
+_PACK_SIZE = 20
 _SECONDS = 3600
 _MEMORY_BYTES = 3 << 30  # for each process
 
@@ -42,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--examples", metavar="N", type=int, default=1, help="show this many for each cause")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args(argv)
+    # The children are in groups of their own, which only an unwinding parent ends.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A miscompiled program, or a compiler that has lost its way, may allocate without bound.
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
@@ -75,7 +79,16 @@ def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
     recipes = [recipe for recipe in RECIPES if re.search(only, recipe.name)]
     drawn = {str(index): draw_recipe(seed, index, recipes) for index in range(count)}
     tasks = {name: partial(make_form, seed, int(name), recipe) for name, recipe in drawn.items()}
-    made = dict(run_isolated(tasks, jobs, 60))
+    # A fork for each would take longer than the work. Only a batch that crashes is taken apart.
+    names = list(tasks)
+    batches = {
+        name: names[i : i + _PACK_SIZE] for i, name in enumerate(names) if not i % _PACK_SIZE
+    }
+    work = {key: partial(_call_all, tasks, batch) for key, batch in batches.items()}
+    made: dict[str, Any] = {}
+    for _, found in run_isolated(work, jobs, 300):
+        made |= {} if isinstance(found, Failure) else found
+    made |= run_isolated({name: tasks[name] for name in names if name not in made}, jobs, 60)
     lost = Counter(
         f"{drawn[name].name} ({form.reason[:80] if form else 'no reference runs it'})"
         for name, form in made.items()
@@ -84,6 +97,10 @@ def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
     if lost:
         print(f"not drawn: {', '.join(f'{n} x {reason}' for reason, n in sorted(lost.items()))}")
     return [form for name in drawn if isinstance(form := made[name], Form)]
+
+
+def _call_all(tasks: Mapping[str, Callable[[], Any]], names: list[str]) -> dict[str, Any]:
+    return {name: tasks[name]() for name in names}
 
 
 def _judge_all(forms: list[Form], jobs: int, cache: Path | None) -> dict[int, Verdict]:
@@ -116,7 +133,10 @@ def _cache_key(form: Form) -> str:
 
 
 def _cause(form: Form, verdict: Verdict) -> tuple[str, ...]:
-    message = verdict.detail.rpartition("error: ")[2].partition(" that was explicitly")[0]
+    message = verdict.detail.rpartition("error: ")[2].replace(
+        "failed to legalize operation", "illegal"
+    )
+    message = re.sub(r" that was explicitly.*?(name = \S+|$).*", r" \1", message)
     message = "" if verdict.outcome == WRONG else re.sub(r"[-\d]+", "N", message)[:110]
     return (
         form.recipe,

@@ -18,10 +18,10 @@ from devtools.search.forms import Form
 from onnx_importer import OnnxImportError
 from onnx_importer._tensors.arrays import Array, from_array
 from onnx_importer._tensors.dtypes import DTYPES
-from onnx_importer._toolchains import iree
+from onnx_importer._toolchains import CompileError, iree
 
 MATCHES, WRONG, NOT_COMPILED, NOT_RUN = "matches", "wrong", "does not compile", "does not run"
-_COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 30, 3, 20
+_COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 15, 1.5, 20
 # The error that a float may have, as a share of the largest value in its tensor.
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
 
@@ -70,11 +70,16 @@ def _packed(forms: Sequence[Form]) -> tuple[str, list[int]]:
 
 
 def _split(forms: Sequence[Form], ends: list[int], error: Exception) -> list[Sequence[Form]]:
-    """Take out the form that the error points at, or else halve the pack."""
-    if (line := re.search(r"module: :(\d+):", str(error))) is None:
-        return [forms[: len(forms) // 2], forms[len(forms) // 2 :]]
-    culprit = min(bisect_right(ends, int(line[1]) - 1), len(forms) - 1)
-    return [[forms[culprit]], [*forms[:culprit], *forms[culprit + 1 :]]]
+    """Take out the forms that the errors point at. A hang points at none, and is costly to meet."""
+    if not isinstance(error, CompileError):
+        return [[form] for form in forms]
+    lines = re.findall(r"^:(\d+):\d+: error", error.log, re.MULTILINE)
+    blamed = {forms[min(bisect_right(ends, int(line) - 1), len(forms) - 1)].index for line in lines}
+    blamed = blamed or set(map(int, re.findall(r"referenced by .*?\bf(\d+)", error.log)))
+    rest = [form for form in forms if form.index not in blamed]
+    if len(rest) == len(forms):
+        return [forms[start::3] for start in range(3)]
+    return [*([form] for form in forms if form.index in blamed), rest]
 
 
 def _run(form: Form, binary: Path) -> Verdict:

@@ -66,6 +66,14 @@ LIMITS = (
         fixes=[conv.quantized_conv],
     ),
     Limit(
+        id="conv-grouped-volumes",
+        on=operators("Conv"),
+        effect=Effect.FAILS,
+        why="only 1-D and 2-D convolutions can have groups",
+        when=lambda n: n.x.rank > 4 and n.attr("group", 1) > 1,
+        fixes=[conv.by_patches],
+    ),
+    Limit(
         id="conv-single-window",
         on=operators("Conv"),
         effect=Effect.FAILS,

@@ -6,7 +6,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._ops import arithmetic, cast, linear_algebra, precision
+from onnx_importer._ops import arithmetic, cast, elementary, functions, linear_algebra, precision
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
 
@@ -22,6 +22,9 @@ _SUMS = operators(
     ReduceL1 ReduceL2 ReduceLogSum ReduceMean ReduceProd ReduceSum ReduceSumSquare
     RMSNormalization Softmax SoftmaxCrossEntropyLoss LRN"""
 ) | operators("SimplifiedLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT)
+_TRANSCENDENTAL = operators(elementary.NAMES) | operators(
+    "Celu Elu Gelu LogSoftmax ReduceLogSum Selu Softmax SoftmaxCrossEntropyLoss"
+)
 
 
 def _is_half(n: Operation) -> bool:
@@ -94,5 +97,13 @@ LIMITS = (
         why="a shift to the right copies the top bit",
         when=lambda n: n.x.dtype in UNSIGNED,
         fixes=[arithmetic.shift_by_arithmetic],
+    ),
+    Limit(
+        id="double-functions",
+        on=_TRANSCENDENTAL,
+        effect=Effect.FAILS,
+        why="there is no library of functions for doubles",
+        when=lambda n: n.x.dtype == T.DOUBLE,
+        fixes=[elementary.by_formula, functions.function_body],
     ),
 )

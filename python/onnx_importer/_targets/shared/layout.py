@@ -204,6 +204,14 @@ LIMITS = (
         fixes=[reshape.with_known_sizes],
     ),
     Limit(
+        id="depth-to-space-dynamic",
+        on=operators("DepthToSpace"),
+        effect=Effect.FAILS,
+        why="the channels must be static",
+        when=lambda n: not isinstance(n.x.shape[1], int),
+        fixes=[reshape.depth_to_space],
+    ),
+    Limit(
         id="center-crop-pad-dynamic",
         on=operators("CenterCropPad"),
         effect=Effect.WRONG_NUMBERS,

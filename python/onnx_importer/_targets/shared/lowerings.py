@@ -16,6 +16,7 @@ from onnx_importer._ops import (
     conv,
     elementwise,
     functions,
+    grid_sample,
     operands,
     opset,
     scatter,
@@ -148,6 +149,7 @@ AFTER_OTHERS = (
         fixes=[
             *(axes.cumulative_product, cast.bit_cast, elementwise.expm1, elementwise.log1p),
             *(scatter.tensor_scatter, sequence.concatenate, preprocessing.binarizer),
+            grid_sample.affine_grid,
             *(activations.bias_add, activations.bias_split_gelu, activations.gelu),
             *(attention.attention, attention.multi_head_attention),
             *(fusions.fused_conv, fusions.fused_gemm, fusions.fused_matmul),

@@ -82,6 +82,14 @@ LIMITS = (
         fixes=[pool.pad_then_max_pool, pool.max_pool],
     ),
     Limit(
+        id="global-pool-dynamic",
+        on=operators("GlobalAveragePool GlobalLpPool GlobalMaxPool"),
+        effect=Effect.FAILS,
+        why="a window of dynamic size can hang the compiler",
+        when=has_dynamic_extent,
+        fixes=[pool.as_reduction],
+    ),
+    Limit(
         id="max-unpool",
         on=operators("MaxUnpool"),
         effect=Effect.FAILS,

@@ -78,4 +78,12 @@ LIMITS = (
         when=lambda n: n.attr("exclusive", 0) != 0,
         fixes=[reduction.shift_then_sum],
     ),
+    Limit(
+        id="loss-weights",
+        on=operators("SoftmaxCrossEntropyLoss"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a weighted mean is divided by the wrong total",
+        when=lambda n: n.has(2) and n.attr("reduction", "mean") == "mean",
+        fixes=[functions.function_body],
+    ),
 )
