@@ -58,12 +58,15 @@ class Cloner:
 
 
 def unused_names(graph: Graph) -> set[str]:
-    """Return the names of the initializers, and of the results of the nodes, that nothing uses."""
+    """Return the names of the initializers, and of the results of the nodes, that nothing uses.
+
+    A sequence is left out. Few lower, so one that is dead would cost the model its compile.
+    """
     names: set[str] = set()
     for inner in graph.graphs():
         names.update(value.name for value in inner.initializers if not value.uses)
         for node in inner.nodes:
-            if not is_used(node):
+            if not is_used(node) and "Sequence" not in node.op_type:
                 names.update(value.name for value in node.results)
     return names
 

@@ -11,9 +11,11 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops.decomposition import Results, decomposition, unsupported
+from onnx_importer._ops.precision import unsigned_quotient
 from onnx_importer._tensors.dtypes import DTYPES
 
 _EXPONENT_BITS = 6  # any larger power of 2 or more overflows
+_DIGIT, _DIGITS = 1 << 26, 4  # so quotients of up to 2**104 leave an exact remainder
 
 
 @decomposition("Sum Mean Max Min")
@@ -55,6 +57,22 @@ def truncated_remainder(b: Builder, x: Tensor, divisor: Tensor, **attributes: An
     return (wide < 0).where(-magnitude, magnitude).cast(x.dtype)
 
 
+@decomposition("Mod")
+def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""
+    size = divisor.apply("Abs")
+    scaled = size * (_DIGIT * 2 + 1)
+    high = scaled - (scaled - size)
+    rest = x.apply("Abs")
+    for scale in (float(_DIGIT**place) for place in reversed(range(_DIGITS))):
+        digit = (rest / size / scale).apply("Round") * scale
+        rest = digit.equals(0).where(rest, rest - digit * high - digit * (size - high))
+    rest = (rest < 0).where(rest + size, rest)
+    signed = (x < 0).where(-rest, rest)
+    differs = (rest > 0) & ~(x < 0).equals(divisor < 0)
+    return differs.where(signed + divisor, signed)
+
+
 @decomposition("Pow")
 def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
     known = exponent.known
@@ -90,8 +108,8 @@ def _real_power(base: Tensor, exponent: Tensor) -> Tensor:
     magnitude = (size.equals(1) | exponent.equals(0)).where(1, magnitude)
     is_whole = exponent.equals(exponent.apply("Floor"))
     is_odd = is_whole & ~(exponent / 2).equals((exponent / 2).apply("Floor"))
-    negative = (is_whole | size.equals(math.inf)).where(is_odd.where(-magnitude, magnitude), np.nan)
-    return (base < 0).where(negative, magnitude)
+    signed = (is_odd & ((base < 0) | (1 / base < 0))).where(-magnitude, magnitude)
+    return ((base < 0) & (size < math.inf) & ~is_whole).where(math.nan, signed)
 
 
 def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
@@ -109,10 +127,13 @@ def shift_by_arithmetic(b: Builder, x: Tensor, amount: Tensor, *, direction: str
     bits, places = DTYPES[x.dtype].bits, amount.cast(T.INT64)
     if not DTYPES[x.dtype].name.startswith("u"):
         raise unsupported(b.node, "a signed type")
-    factor = b.const([1 << place for place in range(bits)], x.dtype).take(
-        places.clamp(0, bits - 1), 0
-    )
-    return (places < bits).where(x * factor if direction == "LEFT" else x / factor, 0)
+    wide, powers = x.cast(T.INT64), b.const(np.left_shift(1, np.arange(bits)))
+    factor = powers.take(places.clamp(0, bits - 1), 0)
+    if direction == "LEFT":
+        moved = wide * factor
+    else:
+        moved = unsigned_quotient(wide, factor) if bits == 64 else wide / factor
+    return ((places < 0) | (places > bits - 1)).where(0, moved).cast(x.dtype)
 
 
 @decomposition("Equal")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from onnx_importer._builder import Builder, Extent, Operation, Tensor
-from onnx_importer._graph import sizes
+from onnx_importer._builder import Builder, Extent, Operation, Tensor, UnknownError
+from onnx_importer._graph import sizes, types
 from onnx_importer._graph.nodes import Operator
 from onnx_importer._infer.operators.broadcasting import ELEMENTWISE, broadcast
 from onnx_importer._ops.decomposition import Results, decomposition
@@ -30,17 +31,27 @@ RULES: dict[Operator, _Rule] = {
 }
 
 
-def doubtful_axes(node: Operation) -> Iterator[tuple[int, int]]:
-    """Yield each operand and axis, from the end, whose size may be 1 where the result's is not."""
-    rule, operands = RULES[node.node.operator], _operands(node)
-    if all(operand.is_static for operand in operands.values()):
-        return
-    shapes = {i: x.shape[: max(x.rank - rule.matrix_axes, 0)] for i, x in operands.items()}
-    result = shapes[0] if rule.is_one_way else broadcast(shapes.values())
-    for index, shape in shapes.items():
-        for axis in range(-min(len(shape), len(result)), 0):
-            if sizes.may_stretch(shape[axis], result[axis]):
-                yield index, axis - rule.matrix_axes
+def doubtful_axes(node: Operation) -> list[tuple[int, int]]:
+    """Return each operand and axis, from the end, whose size may be 1 where the result's is not."""
+    operand_types = [None if value is None else value.type for value in node.node.inputs]
+    return _doubtful_axes(RULES[node.node.operator], *operand_types)
+
+
+@lru_cache(maxsize=1024)  # most nodes of a large graph are asked
+def _doubtful_axes(rule: _Rule, *operand_types: types.ValueType | None) -> list[tuple[int, int]]:
+    shapes = {}
+    for index, known in enumerate(operand_types):
+        if known is not None and index in (rule.operands or [index]):
+            if (shape := types.innermost(known).shape) is None:
+                raise UnknownError("type", "an operand's rank is not known")
+            shapes[index] = shape[: max(len(shape) - rule.matrix_axes, 0)]
+    result = shapes.get(0, ()) if rule.is_one_way else broadcast(shapes.values())
+    return [
+        (index, axis - rule.matrix_axes)
+        for index, shape in shapes.items()
+        for axis in range(-min(len(shape), len(result)), 0)
+        if sizes.may_stretch(shape[axis], result[axis])
+    ]
 
 
 def _operands(node: Operation) -> dict[int, Tensor]:

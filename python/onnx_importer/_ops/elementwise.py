@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import Results, decomposition
 
 # Below this, 1 + x would round digits of x away, so a series takes over.
 _SERIES_BELOW = 0.25
@@ -38,3 +38,14 @@ def expm1(b: Builder, data: Tensor) -> Tensor:
     terms = 13 if x.dtype == T.DOUBLE else 7
     series = x * polynomial(x, [1 / math.factorial(k + 1) for k in range(terms)])
     return (x.apply("Abs") < _SERIES_BELOW).where(series, x.apply("Exp") - 1).cast(data.dtype)
+
+
+@decomposition("Dropout")
+def dropout(
+    b: Builder, x: Tensor, ratio: Tensor | None, training_mode: Tensor, *, seed: int | None = None
+) -> Results:
+    share = b.const(0.5, T.FLOAT) if ratio is None else ratio.scalar().cast(T.FLOAT)
+    share = training_mode.scalar().where(share, 0)
+    draws = x.cast(T.FLOAT).apply("RandomUniformLike", seed=None if seed is None else float(seed))
+    is_kept = ~(draws < share)
+    return [is_kept.where(x / (1 - share).cast(x.dtype), 0), is_kept]

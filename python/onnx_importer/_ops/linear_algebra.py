@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
+from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.formulas.quantization import by_row, integer_product, quantize
 from onnx_importer._ops.loop.parts import counted_loop
@@ -30,8 +30,10 @@ def in_int32(
 
 @decomposition("Gemm")
 def bias_apart(
-    b: Builder, left: Tensor, right: Tensor, bias: Tensor, *, beta: float, **attributes: Any
+    b: Builder, left: Tensor, right: Tensor, bias: Tensor | None, *, beta: float, **attributes: Any
 ) -> Tensor:
+    if bias is None:
+        raise DeclinedError("it has no bias")
     result: Tensor = b.again(left, right, beta=None)[0]
     return result + (bias if beta == 1 else bias * beta) if beta else result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_importer._builder import Builder, NeedsOpsetError, Tensor
+from onnx_importer._builder import Builder, DeclinedError, NeedsOpsetError, Tensor
 from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._ops.decomposition import Decomposition, Results, decomposition
 
@@ -19,6 +19,7 @@ def raise_for_lowering(b: Builder, *operands: Tensor | None, **attributes: Any) 
 def raise_to(opset: int) -> Decomposition:
     @decomposition(since=1)
     def raise_opset(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-        raise NeedsOpsetError(opset)
+        b.require_opset(opset)
+        raise DeclinedError("a newer opset does not help")
 
     return raise_opset

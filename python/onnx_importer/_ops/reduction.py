@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, product
+from onnx_importer._builder import END, Builder, Tensor, product
 from onnx_importer._graph.types import TensorType
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._tensors.dtypes import DTYPES
 
 
 def _chosen(x: Tensor, axes: Tensor | None, is_noop: int) -> list[int]:
@@ -56,9 +56,17 @@ def shift_then_sum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, rever
 
 
 @decomposition("ArgMax ArgMin")
-def last_as_first(b: Builder, x: Tensor, *, axis: int, **attributes: Any) -> Tensor:
-    first: Tensor = b.again(x.flip(axis), select_last_index=None)[0]
-    return x.extent(axis) - 1 - first
+def by_two_reductions(
+    b: Builder, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
+) -> Tensor:
+    """Find the extreme value, and then its place. A NaN counts as that value."""
+    x = x.cast(T.INT32) if x.dtype == T.INT16 else x
+    is_best = x.equals(x.reduce(b.node.op_type.removeprefix("Arg"), [axis]))
+    is_best = is_best | x.apply("IsNaN") if DTYPES[x.dtype].is_float else is_best
+    places = is_best.where(
+        b.arange(x.extent(axis)).along(axis, x.rank), 0 if select_last_index else END
+    )
+    return places.reduce("Max" if select_last_index else "Min", [axis], keep=bool(keepdims))
 
 
 @decomposition("Multinomial", neutral={"dtype": (T.INT32, T.INT64)})

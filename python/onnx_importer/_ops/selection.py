@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
+from onnx_importer._builder import END, Builder, Tensor, product
 from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._ops.loop.parts import counted_loop
 
@@ -24,6 +24,36 @@ def using_both_results(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> R
 def compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     places = condition.apply("NonZero").take(0, 0)
     return x.reshape([-1]).take(places, 0) if axis is None else x.take(places, axis)
+
+
+@decomposition("Unique")
+def by_comparing_pairs(
+    b: Builder, data: Tensor, *, sorted: int, axis: int | None = None
+) -> Results:
+    """Each matrix has a row and a column for every item, and is reduced as it is made."""
+    along = 0 if axis is None else axis
+    x = data.reshape([product(data.extents())]) if axis is None else data
+    rows = x.move_axis(along, 0)
+    rows = rows.reshape([rows.extent(0), product(rows.extents()[1:])])
+    own, other, numbers = rows.unsqueeze(1), rows.unsqueeze(0), b.arange(rows.extent(0))
+    columns = b.arange(rows.extent(1))
+    above, below = (
+        test.where(columns, END).reduce("Min", [2], keep=False)
+        for test in (own > other, own < other)
+    )
+    first = above.equals(below).where(numbers, END).reduce("Min", [1], keep=False)
+    is_first = first.equals(numbers)
+    is_after = above < below if sorted else first.unsqueeze(1) > numbers
+    inverse = (is_after & is_first).cast(T.INT64).reduce("Sum", [1], keep=False)
+    count = is_first.cast(T.INT64).reduce("Sum", [0], keep=False)
+    members = b.arange(count).unsqueeze(1).equals(inverse)
+    indices = members.where(numbers, END).reduce("Min", [1], keep=False)
+    return [
+        x.take(indices, along),
+        indices,
+        inverse,
+        members.cast(T.INT64).reduce("Sum", [1], keep=False),
+    ]
 
 
 @decomposition("NonMaxSuppression")

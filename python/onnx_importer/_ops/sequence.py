@@ -109,6 +109,8 @@ def _split_parts(split: Operation) -> list[Callable[[], Tensor]]:
 def _stacked(sequence: Tensor) -> Tensor | None:
     """Return the tensor whose slices along axis 0 are the sequence's elements, if there is one."""
     split = sequence.made_by("SplitToSequence")
-    if split is None or split.has(1) or split.attr("keepdims", 1):
+    if split is None or split.has(1):
         return None
-    return split.x.move_axis(split.attr("axis", 0), 0)
+    axis = split.x.axis(split.attr("axis", 0))
+    stacked = split.x.move_axis(axis, 0)
+    return stacked.unsqueeze(axis + 1) if split.attr("keepdims", 1) else stacked

@@ -153,6 +153,10 @@ class Draft:
     def weight(self, shape: Shape, dtype: int, kind: Any = "mild") -> Name:
         return self.tensor(shape, dtype, kind, constant=0.6)
 
+    def factor(self, shape: Shape, dtype: int) -> Name:
+        """Add bytes to multiply by. Without VNNI, ONNX Runtime saturates a full uint8 by int8."""
+        return self.weight(shape, dtype, (-64, 64) if dtype == T.INT8 else "mild")
+
     def given(self, data: Any, dtype: int = T.INT64, constant: float = 0.9) -> Name:
         array = np.asarray(data).astype(numpy_dtype(dtype))
         return self.tensor(array.shape, dtype, array, constant)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
 from onnx_importer._ops import arithmetic, opset
@@ -60,6 +61,14 @@ LIMITS = (
         why="fmod rounds its quotient",
         when=lambda n: n.attr("fmod", 0) != 0,
         fixes=[arithmetic.truncated_remainder],
+    ),
+    Limit(
+        id="remainder-of-doubles",
+        on=operators("Mod"),
+        effect=Effect.FAILS,
+        why="there is no fmod for doubles",
+        when=lambda n: n.x.dtype == T.DOUBLE and not n.attr("fmod", 0),
+        fixes=[arithmetic.remainder_of_doubles],
     ),
     Limit(
         id="clip-old-form",

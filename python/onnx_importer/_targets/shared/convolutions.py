@@ -30,6 +30,12 @@ def leaves_input_over(n: Operation) -> bool:
     return any(step > 1 and size == 1 for step, size in zip(strides, n.y.shape[2:], strict=False))
 
 
+def _has_unlowered_groups(n: Operation) -> bool:
+    group = n.attr("group", 1)
+    is_depthwise = n.x.shape[1] == n.y.shape[1] == group
+    return bool(group > 1 and (n.x.rank > 4 or not (n.x.is_static or is_depthwise)))
+
+
 LIMITS = (
     Limit(
         id="conv-transpose-forms",
@@ -46,6 +52,7 @@ LIMITS = (
         why="only 2-D forms with even padding and one zero point each are lowered",
         when=lambda n: (
             n.x.rank != 4
+            or _has_unlowered_groups(n)
             or _pads_unevenly(n)
             or leaves_input_over(n)
             or (n.has(3) and not n.operand(3).is_single)
@@ -59,6 +66,7 @@ LIMITS = (
         why="uneven padding, and a bias with per-channel scales, are mishandled",
         when=lambda n: (
             n.x.rank != 4
+            or _has_unlowered_groups(n)
             or _pads_unevenly(n)
             or leaves_input_over(n)
             or (n.has(8) and not n.operand(4).is_single)
@@ -66,11 +74,11 @@ LIMITS = (
         fixes=[conv.quantized_conv],
     ),
     Limit(
-        id="conv-grouped-volumes",
+        id="conv-groups",
         on=operators("Conv"),
         effect=Effect.FAILS,
-        why="only 1-D and 2-D convolutions can have groups",
-        when=lambda n: n.x.rank > 4 and n.attr("group", 1) > 1,
+        why="groups need static sizes and at most two spatial axes",
+        when=_has_unlowered_groups,
         fixes=[conv.by_patches],
     ),
     Limit(

@@ -6,7 +6,15 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._ops import arithmetic, cast, elementary, functions, linear_algebra, precision
+from onnx_importer._ops import (
+    arithmetic,
+    cast,
+    elementary,
+    functions,
+    linear_algebra,
+    opset,
+    precision,
+)
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
 
@@ -14,7 +22,7 @@ UNSIGNED = (T.UINT8, T.UINT16, T.UINT32, T.UINT64)
 
 _SIGNED = operators(
     f"""ArgMax ArgMin Clip CumSum Div Einsum Gemm Greater GreaterOrEqual Less LessOrEqual MatMul Max
-    Min Mod TopK {" ".join(REDUCTIONS)}"""
+    Min Mod Shrink Sign TopK {" ".join(REDUCTIONS)}"""
 )
 _SUMS = operators(
     """AveragePool CumSum GlobalAveragePool GlobalLpPool GroupNormalization InstanceNormalization
@@ -104,6 +112,6 @@ LIMITS = (
         effect=Effect.FAILS,
         why="there is no library of functions for doubles",
         when=lambda n: n.x.dtype == T.DOUBLE,
-        fixes=[elementary.by_formula, functions.function_body],
+        fixes=[elementary.by_formula, functions.function_body, opset.raise_to(18)],
     ),
 )

@@ -262,11 +262,11 @@ LIMITS = (
     ),
     Limit(
         id="scatter-mean",
-        on=operators("ScatterND"),
+        on=operators("ScatterElements ScatterND"),
         effect=Effect.FAILS,
-        why="the mean reduction is lacking",
+        why="the mean reduction is lacking, or rounds integers the wrong way",
         when=lambda n: n.attr("reduction") == "mean",
-        fixes=[scatter.mean_by_counting],
+        fixes=[scatter.mean_by_counting, scatter.as_scatter_nd],
     ),
     Limit(
         id="scatter-shared-data",

@@ -19,6 +19,7 @@ from onnx_importer._ops import (
     grid_sample,
     operands,
     opset,
+    regions,
     scatter,
     selection,
     sequence,
@@ -168,6 +169,12 @@ AFTER_OTHERS = (
         on=operators("Col2Im Compress DeformConv RoiAlign Unique"),
         effect=Effect.FAILS,
         why="the lowering goes only part of the way",
-        fixes=[conv.columns_to_image, selection.compress],
+        fixes=[
+            conv.columns_to_image,
+            regions.deformable_conv,
+            regions.roi_align,
+            selection.by_comparing_pairs,
+            selection.compress,
+        ],
     ),
 )

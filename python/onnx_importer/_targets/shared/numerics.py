@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import cast, einsum, fourier, functions, linear_algebra
+from onnx_importer._ops import cast, einsum, elementwise, fourier, functions, linear_algebra
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -125,6 +125,7 @@ LIMITS = (
         effect=Effect.FAILS,
         why="there is no training mode",
         when=_may_be_training,
+        fixes=[elementwise.dropout],
     ),
     Limit(
         id="tf-idf-dynamic",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import grid_sample, resize
+from onnx_importer._ops import grid_sample, regions, resize
 from onnx_importer._ops.decomposition import read_group
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
@@ -70,5 +70,12 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="most forms are lacking, and the rest read outside the image",
         fixes=[grid_sample.as_gather],
+    ),
+    Limit(
+        id="max-roi-pool",
+        on=operators("MaxRoiPool"),
+        effect=Effect.FAILS,
+        why="the number of regions must be static",
+        fixes=[regions.max_roi_pool],
     ),
 )

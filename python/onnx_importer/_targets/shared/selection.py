@@ -12,7 +12,15 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="the last index is counted from a static size",
         when=lambda n: n.attr("select_last_index", 0) != 0 and not n.x.is_static,
-        fixes=[reduction.last_as_first],
+        fixes=[reduction.by_two_reductions],
+    ),
+    Limit(
+        id="arg-dynamic-result",
+        on=operators("ArgMax ArgMin"),
+        effect=Effect.FAILS,
+        why="the extreme values are put on the stack",
+        when=lambda n: not n.y.is_static,
+        fixes=[reduction.by_two_reductions],
     ),
     Limit(
         id="top-k-unused-result",

@@ -77,7 +77,8 @@ def fused_gemm(d: Draft) -> list[Name]:
 @recipe("TransposeMatMul", MICROSOFT, 0.3)
 def fused_matmul(d: Draft) -> list[Name]:
     shapes = matrix_shapes(d)
-    flips = [int(len(shape) > 1 and d.chance()) for shape in shapes]
+    # Beside a vector, ONNX Runtime reads a transposed matrix as if it were not.
+    flips = [int(min(map(len, shapes)) > 1 and d.chance()) for shape in shapes]
     operands = [
         d.tensor([*shape[:-2], *shape[-2:][:: 1 - 2 * flip]], T.FLOAT, "mild")
         for shape, flip in zip(shapes, flips, strict=True)
@@ -180,7 +181,7 @@ def quantized_where(d: Draft) -> list[Name]:
 def quantized_gemm(d: Draft) -> list[Name]:
     left, right = (
         _quantized(d, [d.size(), Size(4)], T.UINT8),
-        _quantized(d, [Size(3), Size(4)], T.INT8),
+        [d.factor([3, 4], T.INT8), *_scale_and_zero(d, T.INT8)],
     )
     y = _scale_and_zero(d, T.UINT8, 0.1) if d.chance() else []
     return d.node(*left, *right, d.weight([3], T.INT32), *y, transB=1, alpha=d.maybe(0.5))
@@ -189,7 +190,7 @@ def quantized_gemm(d: Draft) -> list[Name]:
 @recipe("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT, 0.7)
 def integer_product(d: Draft) -> list[Name]:
     shape, dtype, columns = [*d.shape(1, 2), Size(4)], d.pick(*BYTES), d.pick([], [3])
-    right, scale = d.weight([4, 3], dtype), d.weight(columns, T.FLOAT, (0.01, 0.02))
+    right, scale = d.factor([4, 3], dtype), d.weight(columns, T.FLOAT, (0.01, 0.02))
     zero, bias = d.weight(columns, dtype), d.weight([3], T.FLOAT) if d.chance() else None
     if d.op_type == "DynamicQuantizeMatMul":
         return d.node(d.tensor(shape, T.FLOAT, "mild"), right, scale, zero, bias)

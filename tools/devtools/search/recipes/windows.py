@@ -63,7 +63,7 @@ def quantized_conv(d: Draft) -> list[Name]:
     each = d.pick([], filters[:1])
     x = [d.tensor(data, left), d.weight([], T.FLOAT, (0.01, 0.02)), d.weight([], left)]
     zero = d.tensor(each, right, np.full(values_of(each), d.between(0, 99)), constant=1)
-    w = [d.weight(filters, right), d.weight(each, T.FLOAT, (0.01, 0.02)), zero]
+    w = [d.factor(filters, right), d.weight(each, T.FLOAT, (0.01, 0.02)), zero]
     y = [d.weight([], T.FLOAT, (0.1, 0.3)), d.weight([], left)]
     bias = d.weight(filters[:1], T.INT32, (-999, 999)) if d.chance() else None
     return d.node(*x, *w, *y, bias, **named)
@@ -75,7 +75,9 @@ def conv_transpose(d: Draft) -> list[Name]:
     assert isinstance(outputs, int)
     filters = d.weight([data[1].value, outputs // named["group"], *kernel], dtype)
     extra = [d.between(0, stride - 1) for stride in named["strides"] or ()]
-    bias = d.weight([outputs], dtype) if d.chance() else None
+    # onnx's evaluator, the only judge of other types, gives every group the first one's bias.
+    has_bias = d.chance() and (dtype == T.FLOAT or named["group"] == 1)
+    bias = d.weight([outputs], dtype) if has_bias else None
     x = d.tensor(data, dtype, "mild")
     return d.node(x, filters, bias, output_padding=d.maybe(extra or None), **named)
 
