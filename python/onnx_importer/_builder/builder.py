@@ -125,6 +125,8 @@ class Builder:
             self._append(node)
             if (misfit := self.sweep.misfits.get(node)) is not None:
                 what = f"its rewrite has an invalid {node.op_type}: {misfit}"
+                if "unsupported type" in str(misfit):
+                    self.require_opset(_next_version(node.op_type, self.opset))
                 # A valid node's types always fit. Its sizes may not, as few schemas check those.
                 raise InvalidNodeError(what) if misfit.is_of_shapes else FaultyRuleError(what)
         return upgraded
@@ -241,6 +243,13 @@ class Builder:
     def _append(self, node: Node) -> None:
         self.nodes.append(node)
         self.sweep.visit(node)
+
+
+def _next_version(op_type: str, opset: int) -> int:
+    """Return the opset of the operator's next version, which may take more types, or 0."""
+    later = range(opset + 1, defs.onnx_opset_version() + 1)
+    schemas = ((number, find_schema("", op_type, number)) for number in later)
+    return next((number for number, s in schemas if s and s.since_version == number), 0)
 
 
 @cache

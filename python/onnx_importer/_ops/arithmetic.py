@@ -27,6 +27,8 @@ def pairwise(b: Builder, *operands: Tensor) -> Tensor:
 
 @decomposition("Max Min")
 def keeping_nan(b: Builder, first: Tensor, second: Tensor) -> Tensor:
+    if (known := second.known) is not None and not np.isnan(known.astype(float)).any():
+        return second.apply(b.node.op_type, first)
     is_beyond = second > first if b.node.op_type == "Max" else second < first
     return (is_beyond | second.apply("IsNaN")).where(second, first)
 

@@ -49,3 +49,9 @@ def dropout(
     draws = x.cast(T.FLOAT).apply("RandomUniformLike", seed=None if seed is None else float(seed))
     is_kept = ~(draws < share)
     return [is_kept.where(x / (1 - share).cast(x.dtype), 0), is_kept]
+
+
+@decomposition("Shrink")
+def shrink(b: Builder, x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    real = x.widened()
+    return (real < -lambd).where(real + bias, (real > lambd).where(real - bias, 0)).cast(x.dtype)

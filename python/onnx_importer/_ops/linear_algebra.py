@@ -21,6 +21,13 @@ def vector_as_matrix(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return (left @ right.unsqueeze(1)).squeeze(-1)
 
 
+@decomposition("MatMul")
+def multiply_and_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    if min(left.rank, right.rank) < 2:
+        raise DeclinedError("an operand is a vector")
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False)
+
+
 @decomposition("MatMulInteger")
 def in_int32(
     b: Builder, left: Tensor, right: Tensor, left_zero: Tensor | None, right_zero: Tensor | None

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from onnx import TensorProto
+
 from onnx_importer._builder import Builder, Operation, Tensor
 from onnx_importer._graph.operands import VALUE_OPERANDS
 from onnx_importer._ops.decomposition import Decomposition, Results, decomposition
+from onnx_importer._tensors.arrays import from_array, to_array
 
 
 @decomposition(since=1)
@@ -35,3 +38,9 @@ def with_attributes(**defaults: Any) -> Decomposition:
         return b.again(*operands, **defaults | attributes)
 
     return write_defaults_out
+
+
+@decomposition("ConstantOfShape")
+def fill_then_cast(b: Builder, shape: Tensor, *, value: TensorProto) -> Tensor:
+    signed = from_array(to_array(value).astype("int64"))
+    return b.op("ConstantOfShape", shape, value=signed).cast(value.data_type)

@@ -43,7 +43,7 @@ def in_signed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Result
         quotient = unsigned_quotient(dividend, divisor)
         is_quotient = b.node.op_type == "Div"
         return (quotient if is_quotient else dividend - quotient * divisor).cast(T.UINT64)
-    if b.node.op_type in ("ReduceMean", "ReduceLogSum", "ReduceLogSumExp", "Shrink"):
+    if b.node.op_type in ("ReduceMean", "ReduceLogSum", "ReduceLogSumExp"):
         raise DeclinedError("no signed type holds a uint64")
     if b.node.op_type == "Sign":
         return b.node.x.cast(T.BOOL).cast(T.UINT64)

@@ -29,6 +29,15 @@ def shifted_log_sum_exp(
     return (result if keepdims else result.squeeze(*chosen)).cast(data.dtype)
 
 
+@decomposition("ReduceMean", since=18)
+def sum_then_divide(
+    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
+) -> Tensor:
+    chosen = _chosen(data, axes, noop_with_empty_axes)
+    count = b.as_tensor(product([data.extent(axis) for axis in chosen]))
+    return data.reduce("Sum", chosen, keep=bool(keepdims)) / count.cast(data.dtype)
+
+
 @decomposition("ReduceProd", since=18)
 def product_by_loop(
     b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int

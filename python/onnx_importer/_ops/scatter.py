@@ -13,7 +13,7 @@ from onnx_importer._tensors.dtypes import DTYPES
 
 @decomposition("ScatterElements")
 def as_scatter_nd(
-    b: Builder, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str
+    b: Builder, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = ""
 ) -> Tensor:
     extents = indices.extents()
     coordinates = [
@@ -23,7 +23,7 @@ def as_scatter_nd(
         for i, extent in enumerate(extents)
     ]
     points = b.concat([coordinate.reshape([-1, 1]) for coordinate in coordinates], 1)
-    return b.op("ScatterND", data, points, updates.reshape([-1]), reduction=reduction)
+    return b.op("ScatterND", data, points, updates.reshape([-1]), reduction=reduction or None)
 
 
 @decomposition("ScatterND")

@@ -20,6 +20,11 @@ def using_both_results(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> R
     return [(indices < 0).where(0, values), (real < real).where(0, indices)]
 
 
+@decomposition("TopK")
+def of_a_copy(b: Builder, x: Tensor, k: Tensor, *, axis: int, **attributes: Any) -> Results:
+    return b.again(x.take(b.arange(x.extent(axis)), axis), k)
+
+
 @decomposition("Compress")
 def compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     places = condition.apply("NonZero").take(0, 0)

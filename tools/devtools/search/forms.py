@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import GraphProto, ModelProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from devtools.search.draft import Draft
@@ -19,7 +19,7 @@ from devtools.search.recipes import Recipe
 from onnx_importer import OnnxImportError, import_model
 from onnx_importer._graph import types
 from onnx_importer._graph.sizes import symbol
-from onnx_importer._tensors.arrays import Array
+from onnx_importer._tensors.arrays import Array, numpy_dtype
 
 # ONNX Runtime has no kernel, or cannot be fed the type. Any other error means an invalid model.
 _NO_KERNEL = ("NOT_IMPLEMENTED", "support for domain", "Numpy_type", "bfloat16", "numpy type")
@@ -69,7 +69,16 @@ def references_for(model: ModelProto, feeds: dict[str, Array]) -> list[list[Arra
             return []
     try:
         with warnings.catch_warnings(action="ignore"):
-            found.append(ReferenceEvaluator(model).run(None, feeds))
+            results: Any = ReferenceEvaluator(model).run(None, feeds)
+            # Its sums of integers come out wider than the schema says.
+            outputs = shape_inference.infer_shapes(model).graph.output
+            codes = [value.type.tensor_type.elem_type for value in outputs]
+            found.append(
+                [
+                    np.asarray(r, numpy_dtype(c) if c else None)
+                    for r, c in zip(results, codes, strict=True)
+                ]
+            )
     except Exception:  # it lacks many operators and forms
         pass
     return [list(map(np.asarray, results)) for results in found]

@@ -21,7 +21,7 @@ from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains import CompileError, iree
 
 MATCHES, WRONG, NOT_COMPILED, NOT_RUN = "matches", "wrong", "does not compile", "does not run"
-_COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 15, 1.5, 20
+_COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 30, 1.5, 20
 # The error that a float may have, as a share of the largest value in its tensor.
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
 

@@ -166,6 +166,11 @@ def _top_k(x: Operands) -> list[ValueType]:
 
 def _ranked_by_axes(x: Operands) -> Shape:
     """The number of axes fixes the rank, even if they are known only at run time."""
+    if x.node.op_type == "Squeeze" and (listed := x.attr("axes")):
+        # Before opset 11, onnx takes them to be sorted.
+        return tuple(
+            d for i, d in enumerate(x.shape(0)) if i not in [a % len(x.shape(0)) for a in listed]
+        )
     rank, axes = len(x.shape(0)), x.vector(1)
     if all(isinstance(axis, int) for axis in axes):
         raise UnknownError  # onnx knows best

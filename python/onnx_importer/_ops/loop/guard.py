@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import END, Builder, Extent, Tensor
 from onnx_importer._graph.types import innermost
 from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop
@@ -26,7 +28,8 @@ def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
     state_types = [FLAG_TYPE, INDEX_TYPE, *tensor_types]
     limit = b.const(END) if loop.limit is None else loop.limit.scalar()
     is_flat = limit.is_known and limit.as_int() <= _MAX_FLAT_TRIPS
-    # An If would lose dynamic sizes. If none of them changes, a Where can take its place.
+    # An If would lose dynamic sizes. A Where takes its place if none of them changes, and else a
+    # Loop of one iteration or none.
     is_dynamic = not all(loop.carried[position].is_static for position in positions)
     keeps_sizes = all(None not in (innermost(item).shape or ()) for item in tensor_types)
     selects = is_flat and is_dynamic and keeps_sizes
@@ -42,6 +45,9 @@ def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
             # An idle iteration repeats the first, which is known to be safe.
             new = iterate(*map(running.where, rest, [0, *initial]))
             return list(map(running.where, new, state))
+        if is_dynamic:
+            once = running.cast(T.INT64)
+            return counted_loop(b, once, state, state_types, lambda _, inner: iterate(*inner[1:]))
         busy, idle = b.subgraph([], lambda: iterate(*rest)), b.subgraph([], lambda: state)
         return b.ops(len(state), "If", running, then_branch=busy, else_branch=idle)
 

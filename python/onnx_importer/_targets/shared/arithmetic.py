@@ -18,7 +18,7 @@ def _is_float(n: Operation) -> bool:
 def _may_lose_nan(n: Operation) -> bool:
     if len(n.inputs) != 2 or not _is_float(n):
         return False
-    known = n.operand(1).known
+    known = n.x.known
     return known is None or bool(np.isnan(known.astype(float)).any())
 
 
@@ -34,7 +34,7 @@ LIMITS = (
         id="extremum-of-nan",
         on=operators("Max Min"),
         effect=Effect.WRONG_NUMBERS,
-        why="a NaN in the second operand is lost",
+        why="a NaN in the first operand is lost",
         when=_may_lose_nan,
         fixes=[arithmetic.keeping_nan],
     ),

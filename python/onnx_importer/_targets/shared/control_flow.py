@@ -32,6 +32,8 @@ def _is_split_or_uneven(n: Operation) -> bool:
 
 def _may_share_a_buffer(n: Operation) -> bool:
     """A tensor that lies behind one of dynamic size loses its offset as it enters an iteration."""
+    if _carries_dynamic_branch(n):  # which does not compile, packed or not
+        return False
     loop = LoopParts(n)
     firsts = [loop.initial[position].source for position in loop.dynamic_positions]
     return len(firsts) > 1 or any(not x.is_literal and x.value.producer is not None for x in firsts)

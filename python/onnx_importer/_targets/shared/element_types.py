@@ -10,19 +10,23 @@ from onnx_importer._ops import (
     arithmetic,
     cast,
     elementary,
+    elementwise,
     functions,
     linear_algebra,
+    operands,
     opset,
     precision,
+    reduction,
 )
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._tensors.dtypes import DTYPES
 
 UNSIGNED = (T.UINT8, T.UINT16, T.UINT32, T.UINT64)
 
 _SIGNED = operators(
     f"""ArgMax ArgMin Clip CumSum Div Einsum Gemm Greater GreaterOrEqual Less LessOrEqual MatMul Max
-    Min Mod Shrink Sign TopK {" ".join(REDUCTIONS)}"""
+    Min Mod Sign TopK {" ".join(REDUCTIONS)}"""
 )
 _SUMS = operators(
     """AveragePool CumSum GlobalAveragePool GlobalLpPool GroupNormalization InstanceNormalization
@@ -39,7 +43,20 @@ def _is_half(n: Operation) -> bool:
     return n.x.dtype in precision.HALVES
 
 
+def _has_dynamic_integer_batches(n: Operation) -> bool:
+    dynamic = sum(not isinstance(size, int) for size in n.y.shape[:-2])
+    return dynamic > 1 and DTYPES[n.x.dtype].is_integer
+
+
 LIMITS = (
+    Limit(
+        id="integers-lacking",
+        on=operators("ReduceMean Shrink"),
+        effect=Effect.FAILS,
+        why="integers are lacking",
+        when=lambda n: DTYPES[n.x.dtype].is_integer,
+        fixes=[reduction.sum_then_divide, elementwise.shrink],
+    ),
     Limit(
         id="unsigned-as-signed",
         on=_SIGNED,
@@ -63,6 +80,14 @@ LIMITS = (
         why="unsigned values without a zero point are taken as signed",
         when=lambda n: any(n.operand(i).dtype == T.UINT8 and not n.has(i + 2) for i in (0, 1)),
         fixes=[linear_algebra.in_int32],
+    ),
+    Limit(
+        id="matmul-integer-batches",
+        on=operators("MatMul MatMulInteger"),
+        effect=Effect.FAILS,
+        why="integers can have only one batch axis of dynamic size",
+        when=_has_dynamic_integer_batches,
+        fixes=[linear_algebra.in_int32, linear_algebra.multiply_and_sum],
     ),
     Limit(
         id="half-sums",
@@ -113,5 +138,13 @@ LIMITS = (
         why="there is no library of functions for doubles",
         when=lambda n: n.x.dtype == T.DOUBLE,
         fixes=[elementary.by_formula, functions.function_body, opset.raise_to(18)],
+    ),
+    Limit(
+        id="fill-unsigned",
+        on=operators("ConstantOfShape"),
+        effect=Effect.FAILS,
+        why="the value is taken as signed",
+        when=lambda n: n.y.dtype in UNSIGNED[1:],
+        fixes=[operands.fill_then_cast],
     ),
 )

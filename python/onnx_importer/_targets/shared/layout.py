@@ -216,7 +216,7 @@ LIMITS = (
         on=operators("CenterCropPad"),
         effect=Effect.WRONG_NUMBERS,
         why="the sizes are taken to be static",
-        when=lambda n: not n.x.is_static,
+        when=lambda n: not (n.x.is_static and n.operand(1).is_known),
         fixes=[functions.function_body],
     ),
     Limit(
@@ -258,6 +258,14 @@ LIMITS = (
         effect=Effect.FAILS,
         why="the reductions max and min are lacking",
         when=lambda n: n.attr("reduction") in ("max", "min"),
+        fixes=[scatter.as_scatter_nd],
+    ),
+    Limit(
+        id="scatter-sliced-updates",
+        on=operators("ScatterElements"),
+        effect=Effect.FAILS,
+        why="the updates cannot be a Slice",
+        when=lambda n: n.operand(2).made_by("Slice") is not None,
         fixes=[scatter.as_scatter_nd],
     ),
     Limit(

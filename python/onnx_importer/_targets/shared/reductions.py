@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._ops import axes, functions, normalization, reduction
@@ -39,6 +41,14 @@ LIMITS = (
         why="the spatial sizes are taken to be static",
         when=has_dynamic_extent,
         fixes=[normalization.instance_norm],
+    ),
+    Limit(
+        id="norm-dynamic",
+        on=operators("GroupNormalization LRN"),
+        effect=Effect.FAILS,
+        why="only floats of static size are normalized",
+        when=lambda n: not n.x.is_static or n.x.dtype == T.DOUBLE,
+        fixes=[normalization.group_norm, normalization.local_response_norm],
     ),
     Limit(
         id="mean-variance-epsilon",

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import Operation
 from onnx_importer._ops import grid_sample, regions, resize
 from onnx_importer._ops.decomposition import read_group
 from onnx_importer._targets.limit import Effect, Limit, operators
-from onnx_importer._tensors.dtypes import DTYPES
 
 _COMMON_TRANSFORMS = ("asymmetric", "half_pixel", "align_corners", "pytorch_half_pixel")
 _LOWERED_TRANSFORMS = {
@@ -26,7 +27,7 @@ def _is_unlowered_resize(n: Operation) -> bool:
         or sampling.coordinate_transformation_mode not in _LOWERED_TRANSFORMS.get(mode, ())
         or n.x.rank not in _LOWERED_RANKS[mode]
         or (mode == "cubic" and sampling.cubic_coeff_a != -0.75)
-        or (mode != "nearest" and not DTYPES[n.x.dtype].is_float)
+        or (mode != "nearest" and n.x.dtype != T.FLOAT)
         or _resizes_batch_or_channels(n)
     )
 

@@ -7,19 +7,11 @@ from onnx_importer._targets.limit import Effect, Limit, operators
 
 LIMITS = (
     Limit(
-        id="arg-last-dynamic",
+        id="arg-dynamic",
         on=operators("ArgMax ArgMin"),
         effect=Effect.WRONG_NUMBERS,
-        why="the last index is counted from a static size",
-        when=lambda n: n.attr("select_last_index", 0) != 0 and not n.x.is_static,
-        fixes=[reduction.by_two_reductions],
-    ),
-    Limit(
-        id="arg-dynamic-result",
-        on=operators("ArgMax ArgMin"),
-        effect=Effect.FAILS,
-        why="the extreme values are put on the stack",
-        when=lambda n: not n.y.is_static,
+        why="with dynamic sizes, the last index is miscounted and the stack overflows",
+        when=lambda n: not n.x.is_static,
         fixes=[reduction.by_two_reductions],
     ),
     Limit(
@@ -30,6 +22,14 @@ LIMITS = (
         when=lambda n: sum(bool(result.users) for result in n.results) == 1,
         fixes=[selection.using_both_results],
         is_corrected_around=True,
+    ),
+    Limit(
+        id="top-k-of-cast",
+        on=operators("TopK"),
+        effect=Effect.FAILS,
+        why="an operand that is widened is put on the stack",
+        when=lambda n: not n.x.is_static and n.x.made_by("Cast", "CastLike") is not None,
+        fixes=[selection.of_a_copy],
     ),
     Limit(
         id="multinomial-logits",

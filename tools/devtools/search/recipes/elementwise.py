@@ -109,7 +109,7 @@ def clip(d: Draft) -> list[Name]:
     if dtype == T.UINT8:
         bounds = d.pick(bounds, (5, 220), (130, 200))
     low, high = (np.array(bound, numpy_dtype(dtype)) for bound in bounds)
-    x = d.tensor(d.shape(may_be_empty=True), dtype)
+    x = d.tensor(d.shape(may_be_empty=True), dtype, "wild")
     return d.node(x, min=d.maybe(low, 0.7), max=d.maybe(high, 0.7))
 
 

@@ -1,0 +1,36 @@
+"""The search covers what the importer claims, and notices what is wrong."""
+
+import dataclasses
+
+from onnx import defs
+
+from devtools.search import packs
+from devtools.search.forms import make_form
+from devtools.search.recipes import NOT_DRAWN, RECIPES
+from onnx_importer._lowerings.table import _table
+from onnx_importer._ops.functions import has_body
+from onnx_importer._targets import TARGETS
+
+BY_NAME = {recipe.name: recipe for recipe in RECIPES}
+
+
+def test_every_claimed_operator_is_drawn():
+    fixes = (fix for limit in TARGETS[None].limits for fix in limit.fixes)
+    claimed = {name for fix in fixes for _, name in fix.operators} | set(_table())
+    opsets = {"": defs.onnx_opset_version()}
+    claimed |= {s.name for s in defs.get_all_schemas() if has_body(("", s.name), opsets)}
+    assert claimed - set(BY_NAME) - set(" ".join(NOT_DRAWN).split()) == set()
+
+
+def test_a_seed_gives_the_same_form():
+    first, second, other = (make_form(seed, 0, BY_NAME["Conv"]) for seed in (1, 1, 2))
+    assert first.module == second.module != other.module
+
+
+def test_each_form_of_a_pack_gets_its_own_verdict():
+    right, wrong, broken = (make_form(0, index, BY_NAME["Neg"]) for index in range(3))
+    wrong.references = [[array + 1 for array in wrong.references[0]]]
+    broken = dataclasses.replace(broken, module=broken.module.replace("onnx.Neg", "onnx.None"))
+    verdicts = packs.judge([right, wrong, broken])
+    outcomes = [verdicts[index].outcome for index in range(3)]
+    assert outcomes == [packs.MATCHES, packs.WRONG, packs.NOT_COMPILED]
