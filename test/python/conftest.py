@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -11,7 +13,28 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-witnesses", action="store_true", help="compile every limit's witness")
+    parser.addoption("--whole", action="store_true", help="run the long suites whole")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sampled(count): without --whole, only so many cases run")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--whole"):
+        return
+    suites = {}
+    for item in items:
+        if (mark := item.get_closest_marker("sampled")) is not None:
+            suites.setdefault((item.function, *mark.args), []).append(item)
+    # By a hash of the name, so that a new case leaves most of the sample as it is.
+    left_out = [
+        item
+        for (_, count), cases in suites.items()
+        for item in sorted(cases, key=lambda case: zlib.crc32(case.name.encode()))[count:]
+    ]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

@@ -33,6 +33,8 @@ def random_feeds(model, seed=0, **given):
         ]
         if value.name in given:
             array = given[value.name]
+        elif dtype == np.int8:  # without VNNI, ONNX Runtime saturates larger products with uint8
+            array = rng.integers(-64, 64, shape)
         elif dtype.kind in "iub":
             array = rng.integers(*{"i": (-100, 100), "u": (0, 200), "b": (0, 2)}[dtype.kind], shape)
         else:

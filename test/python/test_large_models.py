@@ -116,6 +116,7 @@ def test_live_module_maps_its_weights(tmp_path):
     assert_holds(output, HEAD, TAIL, 2 * SIZE)
 
 
+@pytest.mark.sampled(0)
 def test_more_data_files_than_descriptors(tmp_path):
     count, limits = 10_000, {resource.RLIMIT_NOFILE: 256}
     for i in range(count):

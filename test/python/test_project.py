@@ -22,6 +22,7 @@ def call(*command, cwd=ROOT):
     return done.stdout
 
 
+@pytest.mark.sampled(0)
 def test_table_of_lowerings_is_up_to_date():
     assert call(sys.executable, "tools/probe-lowerings", "--check") == ""
 
@@ -62,6 +63,7 @@ def test_a_worse_outcome_is_a_regression():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.sampled(1)
 def test_pip_install_wins_the_shared_script_name(source, tmp_path):
     """The new environment borrows the other dependencies, but pip installs torch-mlir itself."""
     checkout = tmp_path / "checkout"

@@ -34,6 +34,7 @@ def sentences(batch, length):
     ("name", "options"),
     [("model.onnx", {"opset_version": 17}), ("model.onnx", {}), ("model_quantized.onnx", {})],
 )
+@pytest.mark.sampled(1)
 def test_minilm(name, options):
     model = download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}")
     # One rounding that tips the other way spreads through a quantized model, so it gets one input.
@@ -48,6 +49,7 @@ def test_minilm(name, options):
         ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     ],
 )
+@pytest.mark.sampled(0)
 def test_speech_models_lower(repository, name, tmp_path):
     import_model(download(repository, name), ImportOptions(strict=True)).save(tmp_path / "m.mlirbc")
     backends.lower(tmp_path / "m.mlirbc")
@@ -69,6 +71,7 @@ def test_dlrm_for_any_bag_offsets(name):
 
 
 @pytest.mark.parametrize("name", ["dlrm", "embedding"])
+@pytest.mark.sampled(1)
 def test_example(name):
     done = subprocess.run(
         [sys.executable, ROOT / f"examples/{name}.py"], capture_output=True, text=True

@@ -36,9 +36,10 @@ def operators(model):
     return [node.op_type for node in walk_nodes(model.graph.node)]
 
 
-def test_a_chain_comes_down_to_its_bad_node(work, capfd):
+@pytest.mark.parametrize("side", [4, pytest.param(40, marks=pytest.mark.sampled(0))])
+def test_a_chain_comes_down_to_its_bad_node(work, capfd, side):
     text = f"""(float[N, 18, 6, 6] x) => (float[] y) {{
-        {chain("x", 40, "a")} b = {WRONG}(a) {chain("b", 40, "y")} }}"""
+        {chain("x", side, "a")} b = {WRONG}(a) {chain("b", side, "y")} }}"""
     least = reduce(parse(text), code="mismatch")
     assert operators(least) == ["DepthToSpace"]
     onnx.checker.check_model(least, full_check=True)
@@ -126,7 +127,7 @@ def test_the_time_limit_leaves_the_best_so_far(work, monkeypatch):
 
 
 def test_an_interrupt_leaves_the_best_so_far(work):
-    text = f"(float[N, 18, 6, 6] x) => (float[] y) {{ b = {WRONG}(x) {chain('b', 63, 'y')} }}"
+    text = f"(float[N, 18, 6, 6] x) => (float[] y) {{ b = {WRONG}(x) {chain('b', 15, 'y')} }}"
     command = [sys.executable, "-m", "onnx_importer", write(parse(text), "m.onnx"), "--no-legalize"]
     command += ["--reduce", "least.onnx", "--temp-dir", "temp"]
     with subprocess.Popen(
@@ -136,7 +137,7 @@ def test_an_interrupt_leaves_the_best_so_far(work):
         run.send_signal(signal.SIGTERM)
         assert "To reproduce" in run.stdout.read()
     assert run.returncode == -signal.SIGTERM
-    assert len(onnx.load("least.onnx").graph.node) <= 32
+    assert len(onnx.load("least.onnx").graph.node) <= 8
     assert not list((work / "temp").iterdir())
 
 

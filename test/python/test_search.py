@@ -9,6 +9,7 @@ from devtools.search.forms import make_form
 from devtools.search.recipes import NOT_DRAWN, RECIPES
 from onnx_importer._lowerings.table import _table
 from onnx_importer._ops.functions import has_body
+from onnx_importer._system.worker import Worker
 from onnx_importer._targets import TARGETS
 
 BY_NAME = {recipe.name: recipe for recipe in RECIPES}
@@ -31,6 +32,7 @@ def test_each_form_of_a_pack_gets_its_own_verdict():
     right, wrong, broken = (make_form(0, index, BY_NAME["Neg"]) for index in range(3))
     wrong.references = [[array + 1 for array in wrong.references[0]]]
     broken = dataclasses.replace(broken, module=broken.module.replace("onnx.Neg", "onnx.None"))
-    verdicts = packs.judge([right, wrong, broken])
+    with Worker() as worker:  # it forks, which a process that has run IREE cannot do
+        verdicts = worker.call(packs.judge, [right, wrong, broken])
     outcomes = [verdicts[index].outcome for index in range(3)]
     assert outcomes == [packs.MATCHES, packs.WRONG, packs.NOT_COMPILED]

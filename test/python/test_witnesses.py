@@ -1,20 +1,12 @@
-"""Every limit proves itself on its witness. --all-witnesses compiles them all, not a sample."""
+"""Every limit proves itself on its witness."""
 
-import random
+import pytest
 
 from onnx_importer._targets import TARGETS, Effect
 from witness import DIRECTORY, FAILS, MATCHES, WRONG_NUMBERS, Witness
 
 LIMITS = TARGETS[None].limits
-SAMPLE = random.Random(0).sample(sorted(limit.id for limit in LIMITS), 8)
-
-
-def pytest_generate_tests(metafunc):
-    is_sampled = metafunc.function is test_limit_is_needed_and_its_fix_matches
-    takes_all = metafunc.config.getoption("--all-witnesses") or not is_sampled
-    if "limit" in metafunc.fixturenames:
-        chosen = [limit for limit in LIMITS if takes_all or limit.id in SAMPLE]
-        metafunc.parametrize("limit", chosen, ids=lambda limit: limit.id)
+each_limit = pytest.mark.parametrize("limit", LIMITS, ids=lambda limit: limit.id)
 
 
 def codes(imported, severity):
@@ -25,6 +17,7 @@ def test_limits_and_witnesses_pair_up():
     assert sorted(path.stem for path in DIRECTORY.iterdir()) == sorted(x.id for x in LIMITS)
 
 
+@each_limit
 def test_limit_fires_for_its_targets_alone(limit):
     witness = Witness(limit)
     for target in TARGETS.values():
@@ -33,6 +26,8 @@ def test_limit_fires_for_its_targets_alone(limit):
     assert codes(witness.imported(None), "warning") == ([] if limit.fixes else [limit.id])
 
 
+@pytest.mark.sampled(5)
+@each_limit
 def test_limit_is_needed_and_its_fix_matches(limit):
     witness, outcomes = Witness(limit), []
     for target in ("iree", "linalg"):

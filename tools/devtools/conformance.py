@@ -34,6 +34,7 @@ def main() -> int:
     add("--importer", choices=conformance_records.IMPORTERS, default="ours")
     add("--only", metavar="REGEX", default="", help="run the cases whose name matches")
     add("--numeric", metavar="N", type=int, help="give IREE only a seeded sample of N cases")
+    add("--sample", metavar="N", type=int, help="run only a seeded sample of N cases")
     add("--seed", type=int, default=0)
     add("--cache", metavar="DIR", type=Path, help="reuse the results for unchanged modules")
     add("--update", action="store_true", help="record the results, and rewrite the docs' table")
@@ -42,6 +43,8 @@ def main() -> int:
     args = parser.parse_args()
 
     cases = [case for case in load_cases().values() if re.search(args.only, case.name)]
+    if args.sample is not None:
+        cases = random.Random(args.seed).sample(cases, min(args.sample, len(cases)))
     names = [case.name for case in cases]
     count = len(names) if args.numeric is None else min(args.numeric, len(names))
     numeric = set(random.Random(args.seed).sample(names, count))

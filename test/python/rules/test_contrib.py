@@ -238,5 +238,6 @@ BY_FORMULA = [
 
 
 @pytest.mark.parametrize("case", FORMS + BY_FORMULA)
+@pytest.mark.sampled(14)
 def test_numbers(case):
     assert_form(case)

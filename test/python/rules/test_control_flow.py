@@ -249,5 +249,6 @@ OTHERS = [
 
 
 @pytest.mark.parametrize("case", LOOPS + OTHERS)
+@pytest.mark.sampled(7)
 def test_numbers(case):
     assert_form(case)

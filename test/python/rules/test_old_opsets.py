@@ -121,6 +121,7 @@ def group_norm(x, s, b):
 
 
 @pytest.mark.parametrize("case", FORMS)
+@pytest.mark.sampled(6)
 def test_numbers(case):
     assert_form(case)
 

@@ -280,5 +280,6 @@ RECURRENT = [
 @pytest.mark.parametrize(
     "case", [*FUNCTIONS, *ELEMENTWISE, *QUANTIZED, *WINDOWS, *SAMPLING, *INDEXING, *RECURRENT]
 )
+@pytest.mark.sampled(24)
 def test_numbers(case):
     assert_form(case)
