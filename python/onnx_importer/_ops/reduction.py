@@ -29,6 +29,15 @@ def shifted_log_sum_exp(
     return (result if keepdims else result.squeeze(*chosen)).cast(data.dtype)
 
 
+@decomposition("Softmax")
+def without_temporary(b: Builder, data: Tensor, *, axis: int) -> Tensor:
+    """Take the exponentials twice, so that nothing of the data's size need be kept between."""
+    x = data.widened()
+    top = x.reduce("Max", [axis])
+    total = (x - top).apply("Exp").reduce("Sum", [axis])
+    return (1 / (top - x).apply("Exp") / total).cast(data.dtype)
+
+
 @decomposition("ReduceMean", since=18)
 def sum_then_divide(
     b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int

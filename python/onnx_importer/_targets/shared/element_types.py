@@ -90,6 +90,14 @@ LIMITS = (
         fixes=[linear_algebra.in_int32, linear_algebra.multiply_and_sum],
     ),
     Limit(
+        id="half-softmax-dynamic",
+        on=operators("Softmax"),
+        effect=Effect.FAILS,
+        why="the exponentials of 16-bit floats are put on the stack",
+        when=lambda n: _is_half(n) and not n.x.is_static,
+        fixes=[reduction.without_temporary],
+    ),
+    Limit(
         id="half-sums",
         on=_SUMS,
         effect=Effect.WRONG_NUMBERS,
