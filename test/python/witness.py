@@ -1,11 +1,13 @@
 """Runs the witness of a limit: a small model, in witnesses/ID.onnxtxt, that meets it.
 
 Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
-as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run, and
-"check": "no" for one that onnx's checker refuses.
+as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run,
+"check": "no" for one that onnx's checker refuses, and "hangs": "yes" for one that never compiles.
 """
 
+import atexit
 import dataclasses
+import functools
 import json
 import tempfile
 from pathlib import Path
@@ -23,7 +25,26 @@ from onnx_importer._write import Request
 
 DIRECTORY = Path(__file__).with_name("witnesses")
 _TIMEOUT = 300
+_HANG_SECONDS = 30  # without its limit, for a witness that says it hangs
 MATCHES, FAILS, WRONG_NUMBERS = "matches", "fails", "gives wrong numbers"
+
+
+@functools.cache
+def _worker():
+    worker = Worker()
+    atexit.register(worker.close)
+    return worker
+
+
+def _run(binary, inputs):
+    """A wrong program may crash, so it runs in a worker, which is kept until one does."""
+    try:
+        with _worker().time_limit(_TIMEOUT):
+            return _worker().call(iree.run_module, binary, inputs)
+    except OnnxImportError:
+        _worker().close()
+        _worker.cache_clear()
+        raise
 
 
 class Witness:
@@ -32,6 +53,7 @@ class Witness:
         self.model = parser.parse_model((DIRECTORY / f"{limit.id}.onnxtxt").read_text())
         notes = {entry.key: entry.value for entry in self.model.metadata_props}
         self.check = notes.pop("check", "yes") == "yes"
+        self.hangs = notes.pop("hangs", "no") == "yes"
         is_onnx = notes.pop("reference", "") == "onnx"
         self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
         self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
@@ -46,13 +68,13 @@ class Witness:
         """Compile and run it, and return how that went, with the details."""
         expected = self.reference(self.model, self.feeds)
         imported = self.imported(target, with_limit=with_limit)
+        seconds = _HANG_SECONDS if self.hangs and not with_limit else _TIMEOUT
         with tempfile.TemporaryDirectory() as directory:
             module, binary = Path(directory, "module.mlir"), Path(directory, "module.vmfb")
             imported.write(Request(module))
             try:
-                compile_module(target, module, binary, _TIMEOUT)
-                with Worker() as worker:  # a wrong program may crash
-                    results = worker.call(iree.run_module, binary, list(self.feeds.values()))
+                compile_module(target, module, binary, seconds)
+                results = _run(binary, list(self.feeds.values()))
             except OnnxImportError as error:
                 return FAILS, str(error)
         try:

@@ -84,7 +84,11 @@ def reduce_split_axes(
     pairs = b.concat(
         [is_named.where(1, shape).unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1
     )
-    split = b.op("Reshape", data, pairs.reshape([2 * data.rank]), allowzero=1)
+    target = pairs.reshape([2 * data.rank])
+    if 0 in data.shape:  # there is nothing to rearrange
+        split = b.op("Expand", data.like(0), target)
+    else:
+        split = b.op("Reshape", data, target, allowzero=1)
     result: Tensor = b.again(split, list(range(1, split.rank, 2)), keepdims=0)[0]
     return result if keepdims else _without(b, result, named)
 

@@ -44,3 +44,9 @@ def with_attributes(**defaults: Any) -> Decomposition:
 def fill_then_cast(b: Builder, shape: Tensor, *, value: TensorProto) -> Tensor:
     signed = from_array(to_array(value).astype("int64"))
     return b.op("ConstantOfShape", shape, value=signed).cast(value.data_type)
+
+
+@decomposition()
+def without_seed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    """The numbers would not be ONNX Runtime's in any case."""
+    return b.again(*operands, seed=None)

@@ -14,7 +14,7 @@ from onnx_importer._tensors.dtypes import DTYPES
 
 
 def _chosen(x: Tensor, axes: Tensor | None, is_noop: int) -> list[int]:
-    listed = [] if axes is None else [x.axis(axis) for axis in axes.ints()]
+    listed = [] if axes is None or axes.shape == (0,) else [x.axis(axis) for axis in axes.ints()]
     return sorted(set(listed)) if listed or is_noop else list(range(x.rank))
 
 

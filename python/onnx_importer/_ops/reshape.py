@@ -99,3 +99,10 @@ def allowing_zero(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int) ->
     if 0 in (b.contents.vector(shape.value) or ()):
         raise DeclinedError("its shape also has a literal 0")
     return b.op("Reshape", data, shape, allowzero=1)
+
+
+@decomposition("Gather")
+def gather_then_fix_sizes(b: Builder, data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    gathered = data.take(indices, axis)
+    pairs = zip(b.node.y.shape, gathered.extents(), strict=True)
+    return gathered.reshape([size if isinstance(size, int) else extent for size, extent in pairs])

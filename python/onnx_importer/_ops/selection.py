@@ -52,7 +52,7 @@ def by_comparing_pairs(
     inverse = (is_after & is_first).cast(T.INT64).reduce("Sum", [1], keep=False)
     count = is_first.cast(T.INT64).reduce("Sum", [0], keep=False)
     members = b.arange(count).unsqueeze(1).equals(inverse)
-    indices = members.where(numbers, END).reduce("Min", [1], keep=False)
+    indices = members.where(numbers, END).reduce("Min", [1], keep=False).reshape([count])
     return [
         x.take(indices, along),
         indices,

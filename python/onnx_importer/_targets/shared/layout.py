@@ -87,6 +87,14 @@ def _tests_size_for_zero(n: Operation) -> bool:
     return 0 in entries and any(isinstance(entry, sizes.Expression) for entry in entries)
 
 
+def _knows_more_than_operands(n: Operation) -> bool:
+    if n.operand(1).rank != 1:
+        return False
+    own = list(n.x.shape)
+    own[n.x.axis(n.attr("axis", 0))] = n.operand(1).shape[0]
+    return any(isinstance(a, int) and a != b for a, b in zip(n.y.shape, own, strict=False))
+
+
 LIMITS = (
     Limit(
         id="slice-dynamic-count",
@@ -275,6 +283,14 @@ LIMITS = (
         why="the mean reduction is lacking, or rounds integers the wrong way",
         when=lambda n: n.attr("reduction") == "mean",
         fixes=[scatter.mean_by_counting, scatter.as_scatter_nd],
+    ),
+    Limit(
+        id="gather-declared-sizes",
+        on=operators("Gather"),
+        effect=Effect.FAILS,
+        why="the result cannot have a static size that its operands lack",
+        when=_knows_more_than_operands,
+        fixes=[reshape.gather_then_fix_sizes],
     ),
     Limit(
         id="scatter-shared-data",

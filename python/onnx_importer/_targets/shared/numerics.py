@@ -5,7 +5,15 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import cast, einsum, elementwise, fourier, functions, linear_algebra
+from onnx_importer._ops import (
+    cast,
+    einsum,
+    elementwise,
+    fourier,
+    functions,
+    linear_algebra,
+    operands,
+)
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -126,6 +134,14 @@ LIMITS = (
         why="there is no training mode",
         when=_may_be_training,
         fixes=[elementwise.dropout],
+    ),
+    Limit(
+        id="random-seed",
+        on=operators("Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike"),
+        effect=Effect.FAILS,
+        why="there can be no seed",
+        when=lambda n: n.attr("seed") is not None,
+        fixes=[operands.without_seed],
     ),
     Limit(
         id="tf-idf-dynamic",
