@@ -10,8 +10,7 @@ import numpy as np
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition, unsupported
-from onnx_importer._ops.precision import unsigned_quotient
+from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._tensors.dtypes import DTYPES
 
 _EXPONENT_BITS = 6  # any larger power of 2 or more overflows
@@ -122,20 +121,6 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
         square, left = square * square, left / 2
     vanishes = ((exponent < 0) & ~(base * base).equals(1)) | (base.equals(0) & (exponent > 0))
     return vanishes.where(0, result)
-
-
-@decomposition("BitShift")
-def shift_by_arithmetic(b: Builder, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
-    bits, places = DTYPES[x.dtype].bits, amount.cast(T.INT64)
-    if not DTYPES[x.dtype].name.startswith("u"):
-        raise unsupported(b.node, "a signed type")
-    wide, powers = x.cast(T.INT64), b.const(np.left_shift(1, np.arange(bits)))
-    factor = powers.take(places.clamp(0, bits - 1), 0)
-    if direction == "LEFT":
-        moved = wide * factor
-    else:
-        moved = unsigned_quotient(wide, factor) if bits == 64 else wide / factor
-    return ((places < 0) | (places > bits - 1)).where(0, moved).cast(x.dtype)
 
 
 @decomposition("Equal")

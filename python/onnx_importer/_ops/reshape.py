@@ -73,26 +73,6 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
     return b.op("Reshape", data, b.vector(extents), allowzero=1)
 
 
-@decomposition("Concat")
-def with_known_sizes(b: Builder, *parts: Tensor, axis: int) -> Tensor:
-    """Give every part each size that is static in the result."""
-
-    def fixed(part: Tensor) -> Tensor:
-        if not (axes := vaguer_axes(part, b.node.y, axis)):
-            return part
-        return part.reshape(
-            [b.node.y.size(i) if i in axes else n for i, n in enumerate(part.extents())]
-        )
-
-    return b.concat(list(map(fixed, parts)), axis)
-
-
-def vaguer_axes(part: Tensor, whole: Tensor, joined: int) -> list[int]:
-    pairs = enumerate(zip(part.shape, whole.shape, strict=True))
-    vague = (axis for axis, (own, size) in pairs if isinstance(size, int) and own != size)
-    return [axis for axis in vague if axis != whole.axis(joined)]
-
-
 @decomposition("Reshape", since=14)
 def allowing_zero(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
     """A size that is computed from others is meant as it is, and not as an order to copy one."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import Operation
 from onnx_importer._graph import sizes
 from onnx_importer._ops import arithmetic, broadcast, linear_algebra
@@ -26,7 +28,7 @@ LIMITS = (
     Limit(
         id="gemm-dynamic-bias",
         on=operators("Gemm"),
-        effect=Effect.WRONG_NUMBERS,
+        effect=Effect.FAILS,
         why="a dynamic size of the bias that is 1 at run time does not broadcast",
         when=_has_doubtful_bias,
         fixes=[linear_algebra.bias_apart],
@@ -59,8 +61,16 @@ LIMITS = (
     Limit(
         id="prelu-slope",
         on=operators("PRelu"),
-        effect=Effect.WRONG_NUMBERS,
-        why="the slope is taken to be for the channels",
+        effect=Effect.FAILS,
+        why="only the slope broadcasts, and only among floats of static size",
+        when=lambda n: (
+            not (
+                n.x.is_static
+                and n.operand(1).is_static
+                and n.y.shape == n.x.shape
+                and n.x.dtype == T.FLOAT
+            )
+        ),
         fixes=[arithmetic.parametric_relu],
     ),
 )

@@ -7,7 +7,6 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._ops import (
-    arithmetic,
     cast,
     elementary,
     elementwise,
@@ -130,14 +129,6 @@ LIMITS = (
         why="nothing converts to uint16, uint32 or uint64",
         when=lambda n: n.y.dtype in UNSIGNED[1:],
         fixes=[cast.same_type, cast.by_byte_tables],
-    ),
-    Limit(
-        id="bit-shift-unsigned",
-        on=operators("BitShift"),
-        effect=Effect.WRONG_NUMBERS,
-        why="a shift to the right copies the top bit",
-        when=lambda n: n.x.dtype in UNSIGNED,
-        fixes=[arithmetic.shift_by_arithmetic],
     ),
     Limit(
         id="double-functions",

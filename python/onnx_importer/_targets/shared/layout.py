@@ -201,17 +201,6 @@ LIMITS = (
         fixes=[reshape.depth_to_space],
     ),
     Limit(
-        id="concat-vague-sizes",
-        on=operators("Concat"),
-        effect=Effect.FAILS,
-        why="a size cannot be dynamic in one part and static in another",
-        when=lambda n: (
-            not n.y.is_static
-            and any(reshape.vaguer_axes(part, n.y, n.attr("axis", 1)) for part in n.operands)
-        ),
-        fixes=[reshape.with_known_sizes],
-    ),
-    Limit(
         id="depth-to-space-dynamic",
         on=operators("DepthToSpace"),
         effect=Effect.FAILS,

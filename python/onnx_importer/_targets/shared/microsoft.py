@@ -92,8 +92,8 @@ LIMITS = (
     Limit(
         id="rms-norm-dynamic",
         on=operators("SimplifiedLayerNormalization", MICROSOFT),
-        effect=Effect.WRONG_NUMBERS,
-        why="the normalized sizes are taken to be static",
+        effect=Effect.FAILS,
+        why="the normalized sizes must be static",
         when=lambda n: not all(isinstance(size, int) for size in n.x.shape[n.attr("axis", -1) :]),
         fixes=[normalization.rms_norm],
     ),
