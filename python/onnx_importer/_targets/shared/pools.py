@@ -102,7 +102,7 @@ LIMITS = (
         on=operators("MaxPool"),
         effect=Effect.FAILS,
         why="uneven padding and ceil_mode are mishandled",
-        when=_has_uneven_borders,
+        when=lambda n: _has_uneven_borders(n) and not _pads_dynamically(n),
         fixes=[pool.pad_then_max_pool, pool.max_pool],
     ),
     Limit(
