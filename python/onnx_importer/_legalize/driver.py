@@ -35,7 +35,8 @@ def legalize(
         outcome = rewriter.run_pass()
         if not outcome.applied and not outcome.wanted_opset:
             break
-        remove_unused(model.graph, keep=rewriter.never_used or ())
+        if rewriter.never_used is not None:
+            remove_unused(model.graph, keep=rewriter.never_used)
         try:
             if outcome.wanted_opset:
                 change_opset(model, outcome.wanted_opset)

@@ -21,12 +21,13 @@ from onnx_importer._builder import (
     UnknownError,
 )
 from onnx_importer._builder.builder import NodeKey, node_key
+from onnx_importer._graph.attributes import make_attributes
 from onnx_importer._graph.editing import unused_names
 from onnx_importer._graph.nodes import Graph, Node, Operator, describe_node
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize import replacement
 from onnx_importer._legalize.findings import Finding
-from onnx_importer._ops.decomposition import Decomposition
+from onnx_importer._ops.decomposition import Decomposition, Edit
 from onnx_importer._reporting.errors import (
     NO_CHECK_REMEDY,
     OnnxImportError,
@@ -150,12 +151,17 @@ class Rewriter:
         if len(node.history) >= _MAX_GENERATIONS:
             cycle = ", ".join(dict.fromkeys(node.history[_MAX_GENERATIONS // 2 :]))
             raise internal_error(f"the fixes of {cycle} do not converge at {describe_node(node)}")
-        if self.never_used is None:
-            self.never_used = unused_names(self._sweep.model.graph)
-        builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
         try:
-            with _attempt(builder, f"the fix {fix.name} of {limit.id}", node):
-                new = replacement.commit(builder, node, fix.apply(builder))
+            if isinstance(fix, Edit):
+                new = [self._edit(fix, node)]
+                node.history += (limit.id,)
+            else:
+                if self.never_used is None:
+                    self.never_used = unused_names(self._sweep.model.graph)
+                builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
+                with _attempt(builder, f"the fix {fix.name} of {limit.id}", node):
+                    new = replacement.commit(builder, node, fix.apply(builder))
+                self._outcome.applied[limit.id] = None
         except NeedsOpsetError as need:
             if self.may_raise_opset:
                 raise
@@ -163,10 +169,15 @@ class Rewriter:
         except (DeclinedError, UnknownError) as refusal:
             finding.reason = finding.reason or refusal
         else:
-            self._outcome.applied[limit.id] = None
             self.rewritten.setdefault((limit, node.operator), []).append(node.name)
             return new
         return None
+
+    def _edit(self, fix: Edit, node: Node) -> Node:
+        self._reader.require_opset(fix.since)
+        changed = fix.function(Operation(self._reader, node))
+        node.attributes = make_attributes(node.attributes.without() | changed)
+        return node
 
 
 @contextmanager

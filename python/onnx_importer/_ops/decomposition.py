@@ -123,6 +123,23 @@ class Decomposition:
         return bound
 
 
+@dataclass(frozen=True, eq=False)
+class Edit(Decomposition):
+    """Sets attributes that change no type. That is done in place, at a tenth of a rewrite's cost.
+
+    Its function takes the node, and returns them.
+    """
+
+    function: Callable[[Operation], Any]
+
+
+def edit(
+    names: str = "", *, domain: str = "", since: int = 1
+) -> Callable[[Callable[[Operation], Mapping[str, Any]]], Edit]:
+    operators = frozenset((domain, name) for name in names.split())
+    return lambda function: Edit(function, operators, since=since)
+
+
 def decomposition(
     names: str = "", *, domain: str = "", **details: Any
 ) -> Callable[[Callable[..., Results]], Decomposition]:

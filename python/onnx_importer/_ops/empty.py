@@ -10,7 +10,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._graph.types import TensorType
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._tensors.arrays import numpy_dtype
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -32,11 +32,6 @@ def _filled(b: Builder, result: Tensor, number: float) -> Tensor:
         return result.like(np.zeros(result.sizes))
     extents = [n if isinstance(n, int) else known[n][0].extent(known[n][1]) for n in result.shape]
     return b.full(extents, number, result.dtype)
-
-
-@decomposition()
-def empty_results(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    return [None if result is None else _filled(b, result, 0) for result in b.node.outputs]
 
 
 @decomposition()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from onnx_importer._builder import Builder, DeclinedError, Extent, Tensor, product
+from onnx_importer._builder import Builder, DeclinedError, Extent, Operation, Tensor, product
 from onnx_importer._graph import sizes
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import decomposition, edit
 
 
 @decomposition("Reshape")
@@ -73,12 +73,12 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
     return b.op("Reshape", data, b.vector(extents), allowzero=1)
 
 
-@decomposition("Reshape", since=14)
-def allowing_zero(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int) -> Tensor:
+@edit("Reshape", since=14)
+def allowing_zero(node: Operation) -> dict[str, int]:
     """A size that is computed from others is meant as it is, and not as an order to copy one."""
-    if 0 in (b.contents.vector(shape.value) or ()):
+    if 0 in (node.builder.contents.vector(node.operand(1).value) or ()):
         raise DeclinedError("its shape also has a literal 0")
-    return b.op("Reshape", data, shape, allowzero=1)
+    return {"allowzero": 1}
 
 
 @decomposition("Gather")

@@ -87,7 +87,8 @@ def group_query_attention(
         key, value, slots = past_key, past_value, past_key.extent(2)
     elif past_key is not None and past_value is not None:
         # The past is either a buffer with room to spare, or just as long as it needs to be.
-        slots = longest.apply("Max", past_key.extent(2))
+        # As the size of a tensor, it is known to be the same wherever it is used.
+        slots = b.arange(longest.apply("Max", past_key.extent(2))).extent(0)
         key = _updated_cache(b, past_key, key, starts, slots)
         value = _updated_cache(b, past_value, value, starts, slots)
 

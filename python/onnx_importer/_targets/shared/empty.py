@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from onnx_importer._builder import Operation
 from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._ops import empty, linear_algebra
 from onnx_importer._targets.limit import Effect, Limit, operators
 
+
+def _meets_nothing(n: Operation) -> bool:
+    if n.op_type == "Gather":
+        return empty.is_empty(n.y) and n.operand(1).rank > 1
+    return empty.is_empty(n.x) or empty.is_empty(n.y)
+
+
 LIMITS = (
     Limit(
         id="sum-of-nothing",
-        on=operators(f"Gemm MatMul MatMulInteger {' '.join(REDUCTIONS)}"),
+        on=operators(f"Gather Gemm MatMul MatMulInteger {' '.join(REDUCTIONS)}"),
         effect=Effect.FAILS,
         why="an operand cannot be empty",
-        when=lambda n: empty.is_empty(n.x) or empty.is_empty(n.y),
+        when=_meets_nothing,
         fixes=[linear_algebra.bias_apart, empty.over_nothing],
     ),
 )
