@@ -21,7 +21,7 @@ from onnx_importer._builder import (
     UnknownError,
 )
 from onnx_importer._builder.builder import NodeKey, node_key
-from onnx_importer._graph.attributes import make_attributes
+from onnx_importer._graph.attributes import Attributes, make_attributes
 from onnx_importer._graph.editing import unused_names
 from onnx_importer._graph.nodes import Graph, Node, Operator, describe_node
 from onnx_importer._infer import Sweep
@@ -57,6 +57,7 @@ class Rewriter:
         self._limits = limits
         self._fixable = set(fixable)
         self._checks = checks
+        self._edited: dict[tuple[object, ...], Attributes] = {}
         self._start_pass()
 
     def _start_pass(self) -> None:
@@ -113,8 +114,12 @@ class Rewriter:
                 if is_futile or limit not in self._fixable:
                     continue
                 for fix in limit.fixes_for(node.operator, self._sweep.model.opsets):
-                    if (new := self._try_fix(fix, finding, shareable)) is not None:
+                    if (new := self._try_fix(fix, finding, shareable)) is None:
+                        continue
+                    if not isinstance(fix, Edit):
                         return new
+                    findings.pop()  # it is the same node, which the later limits have yet to see
+                    break
         except NeedsOpsetError as need:
             self._outcome.wanted_opset = max(self._outcome.wanted_opset, need.opset)
         except InvalidNodeError as error:
@@ -176,7 +181,10 @@ class Rewriter:
     def _edit(self, fix: Edit, node: Node) -> Node:
         self._reader.require_opset(fix.since)
         changed = fix.function(Operation(self._reader, node))
-        node.attributes = make_attributes(node.attributes.without() | changed)
+        key = (node.attributes, *changed.items())
+        if key not in self._edited:
+            self._edited[key] = make_attributes(node.attributes.without() | changed)
+        node.attributes = self._edited[key]
         return node
 
 
