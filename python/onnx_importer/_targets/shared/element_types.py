@@ -90,11 +90,11 @@ LIMITS = (
     ),
     Limit(
         id="half-softmax-dynamic",
-        on=operators("Softmax"),
+        on=operators("Attention Softmax"),
         effect=Effect.FAILS,
         why="the exponentials of 16-bit floats are put on the stack",
         when=lambda n: _is_half(n) and not n.x.is_static,
-        fixes=[reduction.without_temporary],
+        fixes=[reduction.without_temporary, functions.function_body],
     ),
     Limit(
         id="half-sums",
