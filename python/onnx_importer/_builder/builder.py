@@ -125,7 +125,7 @@ class Builder:
             self._append(node)
             if (misfit := self.sweep.misfits.get(node)) is not None:
                 what = f"its rewrite has an invalid {node.op_type}: {misfit}"
-                if "unsupported type" in str(misfit):
+                if misfit.is_of_dtype:
                     self.require_opset(_next_version(node.op_type, self.opset))
                 # A valid node's types always fit. Its sizes may not, as few schemas check those.
                 raise InvalidNodeError(what) if misfit.is_of_shapes else FaultyRuleError(what)

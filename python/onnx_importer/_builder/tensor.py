@@ -167,11 +167,12 @@ class Tensor:
         return self if self.dtype == TensorProto.DOUBLE else self.cast(TensorProto.FLOAT)
 
     def reshape(self, extents: Sequence[Extent]) -> Tensor:
-        is_empty = any(is_number(extent, 0) for extent in extents)
-        if is_empty:
+        """An extent of 0 means 0, and never copies a size."""
+        if any(is_number(extent, 0) for extent in extents):
             self._builder.require_opset(14)
-        target = self._builder.vector(extents)
-        return self._builder.op("Reshape", self, target, allowzero=1 if is_empty else None)
+        may_be_empty = any(isinstance(extent, Tensor) or extent == 0 for extent in extents)
+        allowzero = 1 if may_be_empty and self._builder.opset >= 14 else None
+        return self._builder.op("Reshape", self, self._builder.vector(extents), allowzero=allowzero)
 
     def scalar(self) -> Tensor:
         """Return the only element."""

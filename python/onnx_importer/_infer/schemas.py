@@ -29,6 +29,7 @@ class MisfitError(Exception):
         reason = one_line(error)
         super().__init__(reason.removeprefix("[ShapeInferenceError] "))
         self.is_of_shapes = isinstance(error, InferenceError) and "[TypeInf" not in reason
+        self.is_of_dtype = "unsupported type" in reason
 
 
 class SizeNames:

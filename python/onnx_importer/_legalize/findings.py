@@ -27,7 +27,7 @@ class Finding:
 def warn_of_findings(
     findings: Sequence[Finding], model: Model, options: ImportOptions, report: Report
 ) -> None:
-    groups: dict[tuple[Limit, bool, str], list[Finding]] = {}
+    groups: dict[tuple[Limit, bool, str, str], list[Finding]] = {}
     for finding in findings:
         limit, node, doubt = finding.limit, finding.node, finding.doubt
         if limit is None:
@@ -37,12 +37,13 @@ def warn_of_findings(
         elif limit.effect is not Effect.NONE and (doubt is None or doubt.what != "type"):
             cause = finding.reason or doubt
             kind = cause.what if isinstance(cause, UnknownError) else str(cause)
-            groups.setdefault((limit, doubt is None, kind), []).append(finding)
-    for (limit, is_sure, _), group in groups.items():
+            key = limit, doubt is None, kind, limit.advice(node.operator)
+            groups.setdefault(key, []).append(finding)
+    for (limit, is_sure, _, advice), group in groups.items():
         nodes = [finding.node for finding in group]
         outcome = limit.effect.warning if is_sure else limit.effect.doubtful_warning
         parts = [f"{outcome}: {limit.explain(describe_nodes(nodes))}"]
-        parts += _causes_and_hints(group, model, options)
+        parts += [advice] if advice else _causes_and_hints(group, model, options)
         names = (node.name for node in nodes)
         report.warning(f"{'; '.join(parts)} [{limit.id}]", code=limit.id, nodes=names)
 

@@ -149,22 +149,24 @@ class Rewriter:
         return Finding(limit, node) if verdict else None
 
     def _try_fix(
-        self, fix: Decomposition, finding: Finding, shareable: dict[NodeKey, Node]
+        self, fix: Decomposition | Edit, finding: Finding, shareable: dict[NodeKey, Node]
     ) -> list[Node] | None:
         limit, node = finding.limit, finding.node
         assert limit is not None
         if len(node.history) >= _MAX_GENERATIONS:
             cycle = ", ".join(dict.fromkeys(node.history[_MAX_GENERATIONS // 2 :]))
             raise internal_error(f"the fixes of {cycle} do not converge at {describe_node(node)}")
+        rule = f"the fix {fix.name} of {limit.id}"
         try:
             if isinstance(fix, Edit):
-                new = [self._edit(fix, node)]
+                with _attempt(self._reader, rule, node):
+                    new = [self._edit(fix, node)]
                 node.history += (limit.id,)
             else:
                 if self.never_used is None:
                     self.never_used = unused_names(self._sweep.model.graph)
                 builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
-                with _attempt(builder, f"the fix {fix.name} of {limit.id}", node):
+                with _attempt(builder, rule, node):
                     new = replacement.commit(builder, node, fix.apply(builder))
                 self._outcome.applied[limit.id] = None
         except NeedsOpsetError as need:

@@ -65,11 +65,11 @@ def stretch_operands(b: Builder, *operands: Tensor | None, **attributes: Any) ->
     peers = [original[0]] if RULES[b.node.node.operator].is_one_way else [*original.values()]
     stretched = dict(original)
     for index, axis in doubtful_axes(b.node):
-        stretched[index] = stretch(b, stretched[index], axis, common_extent(peers, axis))
+        stretched[index] = _stretch(b, stretched[index], axis, _common_extent(peers, axis))
     return b.again(*(stretched.get(index, operand) for index, operand in enumerate(operands)))
 
 
-def common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
+def _common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
     """Return the size to which an axis, counted from the end, broadcasts."""
     reaching = [tensor for tensor in tensors if tensor.rank >= -axis and tensor.shape[axis] != 1]
     (size,) = broadcast([(1,), *((tensor.shape[axis],) for tensor in reaching)])
@@ -89,7 +89,7 @@ def _broadcast_extent(first: Extent, second: Extent) -> Extent:
     return first + (second - first) * first.equals(1).cast(first.dtype)
 
 
-def stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
+def _stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
     return x.take(b.arange(extent).apply("Min", x.extent(axis) - 1), axis)
 
 
@@ -108,7 +108,7 @@ def expand_exactly(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
         wanted = shape.entry(count + axis) if count >= -axis else 1
         extent = size if isinstance(size, int) else _broadcast_extent(own, wanted)
         if x.rank >= -axis and sizes.may_stretch(x.shape[axis], size):
-            result = stretch(b, result, axis, extent)
+            result = _stretch(b, result, axis, extent)
         extents.append(result.extent(axis) if isinstance(own, Tensor) else extent)
     is_done = x.rank >= count and all(
         old != 1 or new == 1 for old, new in zip(x.shape, b.node.y.shape, strict=True)

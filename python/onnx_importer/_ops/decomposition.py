@@ -17,7 +17,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from types import NoneType, UnionType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from onnx import defs
 
@@ -31,6 +31,7 @@ from onnx_importer._reporting.errors import printable, shorten
 # One Tensor for each of the node's results, in order. Any that the node omits may be left out.
 Results: TypeAlias = Tensor | Sequence[Tensor | None]
 _Group = TypeVar("_Group", bound=tuple[Any, ...])
+_Outcome = TypeVar("_Outcome")
 _REQUIRED = inspect.Parameter.empty
 
 
@@ -43,27 +44,38 @@ ANY_VALUE: Container[Any] = _AnyValue()
 
 
 @dataclass(frozen=True, eq=False)
-class Decomposition:
-    function: Callable[..., Results]
+class Fix(Generic[_Outcome]):
+    function: Callable[..., _Outcome]
     operators: frozenset[Operator]  # empty for any
     only_if: Callable[[Operator, Mapping[str, int]], bool] | None = None  # given the model's opsets
     since: int = WRITTEN_OPSET  # the first opset with the form that it reads
-    # For operators without a schema: the values at which an attribute changes no result, and the
-    # names of the operands after those that it takes.
-    neutral: Mapping[str, Container[Any]] = field(default_factory=dict)
-    lacks: Sequence[str] = ()
 
     @property
     def name(self) -> str:
         return self.function.__name__
 
-    def __call__(self, b: Builder, *operands: Tensor | None, **attributes: Any) -> Any:
-        """Use it as a step of another decomposition."""
-        return self.function(b, *operands, **attributes)
-
     def covers(self, operator: Operator, opsets: Mapping[str, int]) -> bool:
         is_listed = not self.operators or operator in self.operators
         return is_listed and (self.only_if is None or self.only_if(operator, opsets))
+
+
+class Edit(Fix[Mapping[str, Any]]):
+    """Sets attributes that change no type. That is done in place, at a tenth of a rewrite's cost.
+
+    Its function takes the node, and returns them. None removes one.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition(Fix[Results]):
+    # For operators without a schema: the values at which an attribute changes no result, and the
+    # names of the operands after those that it takes.
+    neutral: Mapping[str, Container[Any]] = field(default_factory=dict)
+    lacks: Sequence[str] = ()
+
+    def __call__(self, b: Builder, *operands: Tensor | None, **attributes: Any) -> Any:
+        """Use it as a step of another decomposition."""
+        return self.function(b, *operands, **attributes)
 
     def apply(self, b: Builder) -> list[Tensor | None]:
         """Build the replacement of the builder's node, and return an item for each result."""
@@ -121,16 +133,6 @@ class Decomposition:
             if value not in self.neutral.get(name, ()) and value != _defaults(node).get(name):
                 raise unsupported(node, name)
         return bound
-
-
-@dataclass(frozen=True, eq=False)
-class Edit(Decomposition):
-    """Sets attributes that change no type. That is done in place, at a tenth of a rewrite's cost.
-
-    Its function takes the node, and returns them.
-    """
-
-    function: Callable[[Operation], Any]
 
 
 def edit(

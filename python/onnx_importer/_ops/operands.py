@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from onnx_importer._builder import Builder, Operation, Tensor
 from onnx_importer._graph.operands import VALUE_OPERANDS
-from onnx_importer._ops.decomposition import Decomposition, Results, decomposition
+from onnx_importer._ops.decomposition import Edit, Results, decomposition, edit
 from onnx_importer._tensors.arrays import from_array, to_array
 
 
@@ -32,21 +32,15 @@ def fold_operands(b: Builder, *operands: Tensor | None, **attributes: Any) -> Re
     return b.again(*(literals.get(index, operand) for index, operand in enumerate(operands)))
 
 
-def with_attributes(**defaults: Any) -> Decomposition:
-    @decomposition()
-    def write_defaults_out(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-        return b.again(*operands, **defaults | attributes)
+def with_attributes(**values: Any) -> Edit:
+    @edit()
+    def set_attributes(_: Operation) -> dict[str, Any]:
+        return values
 
-    return write_defaults_out
+    return set_attributes
 
 
 @decomposition("ConstantOfShape")
 def fill_then_cast(b: Builder, shape: Tensor, *, value: TensorProto) -> Tensor:
     signed = from_array(to_array(value).astype("int64"))
     return b.op("ConstantOfShape", shape, value=signed).cast(value.data_type)
-
-
-@decomposition()
-def without_seed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    """The numbers would not be ONNX Runtime's in any case."""
-    return b.again(*operands, seed=None)

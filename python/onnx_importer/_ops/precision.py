@@ -40,7 +40,7 @@ def in_signed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Result
         return _again_in(b, operands, _SIGNED)
     if b.node.op_type in ("Div", "Mod"):
         dividend, divisor = (x.cast(T.INT64) for x in b.node.operands)
-        quotient = unsigned_quotient(dividend, divisor)
+        quotient = _unsigned_quotient(dividend, divisor)
         is_quotient = b.node.op_type == "Div"
         return (quotient if is_quotient else dividend - quotient * divisor).cast(T.UINT64)
     if b.node.op_type in ("ReduceMean", "ReduceLogSum", "ReduceLogSumExp"):
@@ -60,7 +60,7 @@ def in_signed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Result
     ]
 
 
-def unsigned_quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
+def _unsigned_quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
     """Divide uint64 that are held in int64. Halving first gives a result at most 1 short."""
     is_large = dividend < 0
     half = is_large.where(dividend + _TOP_BIT, dividend) / 2 + is_large.cast(T.INT64) * 2**62

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from onnx_importer._builder import Operation
 from onnx_importer._graph.nodes import Operator
 from onnx_importer._lowerings.table import find_lowering
-from onnx_importer._ops.decomposition import Decomposition
+from onnx_importer._ops.decomposition import Decomposition, Edit
 from onnx_importer._opsets.upgrades import STEPS
 
 
@@ -43,16 +43,17 @@ class Limit:
     effect: Effect
     why: str  # a clause for the user. "{}" stands for the nodes, which otherwise follow it.
     when: Callable[[Operation], bool] = always  # may raise UnknownError
-    fixes: Sequence[Decomposition] = ()  # tried in order; if none applies, there is a warning
+    fixes: Sequence[Decomposition | Edit] = ()  # tried in order; if none applies, it warns
     # The fix keeps the operator and corrects its result, so that copy no longer counts.
     is_corrected_around: bool = False
     # The condition also understands forms of its operators that are too old to lower.
     reads_old_forms: bool = False
+    advice: Callable[[Operator], str] = lambda _: ""  # what the user can do, where nothing fixes it
 
     def covers(self, operator: Operator, opsets: Mapping[str, int]) -> bool:
         return self.on(operator, opsets) if callable(self.on) else operator in self.on
 
-    def fixes_for(self, operator: Operator, opsets: Mapping[str, int]) -> list[Decomposition]:
+    def fixes_for(self, operator: Operator, opsets: Mapping[str, int]) -> list[Decomposition | Edit]:
         return [fix for fix in self.fixes if fix.covers(operator, opsets)]
 
     def explain(self, nodes: str = "") -> str:

@@ -36,6 +36,12 @@ def _has_unlowered_groups(n: Operation) -> bool:
     return bool(group > 1 and (n.x.rank > 4 or not (n.x.is_static or is_depthwise)))
 
 
+
+def _is_plain_2d(n: Operation) -> bool:
+    faults = (_has_unlowered_groups, _pads_unevenly, leaves_input_over)
+    return n.x.rank == 4 and not any(fault(n) for fault in faults)
+
+
 LIMITS = (
     Limit(
         id="conv-transpose-forms",
@@ -50,13 +56,7 @@ LIMITS = (
         on=operators("ConvInteger"),
         effect=Effect.FAILS,
         why="only 2-D forms with even padding and one zero point each are lowered",
-        when=lambda n: (
-            n.x.rank != 4
-            or _has_unlowered_groups(n)
-            or _pads_unevenly(n)
-            or leaves_input_over(n)
-            or (n.has(3) and not n.operand(3).is_single)
-        ),
+        when=lambda n: not _is_plain_2d(n) or (n.has(3) and not n.operand(3).is_single),
         fixes=[conv.integer_conv],
     ),
     Limit(
@@ -64,13 +64,7 @@ LIMITS = (
         on=operators("QLinearConv"),
         effect=Effect.WRONG_NUMBERS,
         why="uneven padding, and a bias with per-channel scales, are mishandled",
-        when=lambda n: (
-            n.x.rank != 4
-            or _has_unlowered_groups(n)
-            or _pads_unevenly(n)
-            or leaves_input_over(n)
-            or (n.has(8) and not n.operand(4).is_single)
-        ),
+        when=lambda n: not _is_plain_2d(n) or (n.has(8) and not n.operand(4).is_single),
         fixes=[conv.quantized_conv],
     ),
     Limit(

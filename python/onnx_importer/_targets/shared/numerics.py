@@ -141,7 +141,7 @@ LIMITS = (
         effect=Effect.FAILS,
         why="there can be no seed",
         when=lambda n: n.attr("seed") is not None,
-        fixes=[operands.without_seed],
+        fixes=[operands.with_attributes(seed=None)],  # no seed would give ONNX Runtime's numbers
     ),
     Limit(
         id="tf-idf-dynamic",
