@@ -24,6 +24,7 @@ from onnx_importer._graph.types import ValueType
 from onnx_importer._infer import Sweep
 from onnx_importer._opsets.upgrades import upgrade_node
 from onnx_importer._proto.schemas import find_schema
+from onnx_importer._tensors.arrays import Array, numpy_dtype
 
 WRITTEN_OPSET = 13
 
@@ -134,7 +135,9 @@ class Builder:
     # Constants and vectors
 
     def const(self, data: Any, dtype: int = TensorProto.INT64) -> Tensor:
-        attributes = constant_attributes(data, dtype)
+        return self._literal(constant_attributes(data, dtype))
+
+    def _literal(self, attributes: Attributes) -> Tensor:
         key = ("Constant", attributes)
         if (node := self._find(key)) is None:
             node = self._shared[key] = self._new_node("", "Constant", [], [True], attributes, {})
@@ -142,6 +145,12 @@ class Builder:
             self.created.append(node)
             self._append(node)
         return Tensor(self, node.results[0])
+
+    def table(self, array: Array, dtype: int) -> Tensor:
+        """Return a constant that may be large, and then waits in a file like a weight."""
+        tensor = TensorProto(data_type=dtype, dims=array.shape)
+        self.sweep.model.file.weights.place(tensor, array.astype(numpy_dtype(dtype)).tobytes())
+        return self._literal(make_attributes({"value": tensor}))
 
     def as_tensor(self, extent: Extent) -> Tensor:
         return extent if isinstance(extent, Tensor) else self.const(extent)

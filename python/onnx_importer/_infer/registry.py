@@ -12,10 +12,10 @@ from onnx_importer._graph.to_proto import node_to_proto, placeholders
 from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.schemas import SizeNames
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._proto.schemas import MICROSOFT, ML
 from onnx_importer._tensors.arrays import from_array
 
-_DOMAINS = ("", "ai.onnx.ml", MICROSOFT)
+_DOMAINS = ("", ML, MICROSOFT)
 
 
 def ask_registry(node: Node, contents: Contents, opsets: Mapping[str, int]) -> list[ValueType]:

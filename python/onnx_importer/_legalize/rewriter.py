@@ -185,7 +185,7 @@ class Rewriter:
         changed = fix.function(Operation(self._reader, node))
         key = (node.attributes, *changed.items())
         if key not in self._edited:
-            self._edited[key] = make_attributes(node.attributes.without() | changed)
+            self._edited[key] = make_attributes({**node.attributes.protos, **changed})
         node.attributes = self._edited[key]
         return node
 

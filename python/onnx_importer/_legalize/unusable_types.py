@@ -15,10 +15,10 @@ from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import listing, quote
 from onnx_importer._targets import Target
 from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.layout import is_unreadable
 from onnx_importer._tensors.weights import element_count
 
 _UNSUPPORTED_DTYPES = (TensorProto.STRING, TensorProto.COMPLEX128)
-_INLINED_ELEMENTS = 256  # IREE moves so small a constant into the kernel, which cannot unpack it
 _Problem = tuple[str, str]  # a code and a description
 
 
@@ -75,7 +75,7 @@ def _warn_of_inline_nibbles(
         for value in values
         if value.tensor is not None
         and DTYPES[value.tensor.data_type].bits == 4
-        and (element_count(value.tensor) % 2 or element_count(value.tensor) <= _INLINED_ELEMENTS)
+        and is_unreadable(element_count(value.tensor))
         and value.name not in parameters
     ]
     if names:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_importer._builder import Builder, Tensor
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._graph.nodes import Graph
+from onnx_importer._infer.sweep import outside_of
+from onnx_importer._infer.trial import users_accept
 from onnx_importer._ops.decomposition import Results, decomposition
 
 
@@ -17,3 +21,22 @@ def take_branch(b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Gr
 @decomposition("If")
 def scalar_condition(b: Builder, cond: Tensor, **branches: Any) -> Results:
     return b.again(cond.scalar())
+
+
+@decomposition("If")
+def only_usable_branch(
+    b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
+) -> Results:
+    """Where the users of its results rule one branch out, take the other, and check the choice."""
+    usable = [
+        branch
+        for branch in (then_branch, else_branch)
+        if users_accept(b.sweep, b.node.node, [outside_of(branch, v.type) for v in branch.outputs])
+    ]
+    if len(usable) != 1:
+        raise DeclinedError("the use of its results does not tell which is meant")
+    is_right = cond.scalar() if usable[0] is then_branch else ~cond.scalar()
+    # A Squeeze stops the run unless its axis has the size 1.
+    check = b.full([2 - is_right.cast(T.INT64)], 1, T.BOOL).squeeze(0)
+    first, *rest = b.inline(usable[0])
+    return [check.where(first, 0), *rest]

@@ -70,3 +70,10 @@ def bit_cast(b: Builder, x: Tensor, *, to: int) -> Tensor:
     if x.dtype != to and not (keeps_bits and DTYPES[to].is_integer):
         raise DeclinedError("BitCast is supported only between integers")
     return x.cast(to)
+
+
+@decomposition("Cast CastLike")
+def fold_literal(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    if x.known is None:
+        raise DeclinedError("the constant is too large to widen")
+    return b.const(x.known, T.FLOAT).cast(b.node.y.dtype)

@@ -16,7 +16,7 @@ import typing
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from types import NoneType, UnionType
+from types import ModuleType, NoneType, UnionType
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from onnx import defs
@@ -198,3 +198,9 @@ def _defaults(node: Operation) -> Mapping[str, Any]:
 def _schema_defaults(schema: defs.OpSchema) -> Mapping[str, Any]:
     protos = (attribute.default_value for attribute in schema.attributes.values())
     return Attributes(proto for proto in protos if proto.type).values
+
+
+def defined_in(*modules: ModuleType) -> list[Decomposition]:
+    """Return the decompositions of modules in which each operator has just one."""
+    found = (item for module in modules for item in vars(module).values())
+    return list(dict.fromkeys(item for item in found if isinstance(item, Decomposition)))

@@ -56,8 +56,6 @@ def quantize_by_arithmetic(
 
 def _spread(b: Builder, parameter: Tensor, x: Tensor, layout: _Layout, dtype: int) -> Tensor:
     """Return a scale or zero point as that type, shaped to broadcast against the data."""
-    if DTYPES[parameter.dtype].bits == 4 and parameter.is_known:
-        parameter = b.const(parameter.known, dtype)  # which needs no 4-bit constant
     parameter = parameter.cast(dtype)
     if parameter.is_single:
         return parameter.scalar()

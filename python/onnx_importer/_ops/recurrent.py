@@ -29,7 +29,7 @@ _ACTIVATIONS = {
 }
 
 
-class _Settings(NamedTuple):
+class Settings(NamedTuple):
     activation_alpha: Sequence[float] = ()
     activation_beta: Sequence[float] = ()
     activations: Sequence[str] = ()
@@ -51,32 +51,63 @@ def as_loops(
     initial_c: Tensor | None,
     peepholes: Tensor | None,  # [directions, 3 * hidden]
     *,
-    settings: _Settings,
+    settings: Settings,
     direction: str,
     layout: int = 0,  # 1 puts the batch first, in x and in the states
 ) -> Results:
-    op_type = b.node.op_type
-    x = x.transpose([1, 0, 2]) if layout else x
-    activations = _activations(b.node, settings)
-    reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    runs = []
-    for index, is_reversed in enumerate(reversals):
-        functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[op_type]]
-        extras = (None if item is None else item.take(index, 0) for item in (bias, peepholes))
-        layer = _Layer(b, settings, functions, w.take(index, 0), r.take(index, 0), *extras)
-        given = (initial_h, initial_c) if op_type == "LSTM" else (initial_h,)
-        initial = [None if state is None else state.take(index, layout) for state in given]
-        runs.append(layer.run(x, initial, sequence_lens, is_reversed))
-    outputs, *finals = zip(*runs, strict=True)
-    y = b.concat([output.unsqueeze(1) for output in outputs], 1)
-    states = [b.concat([state.unsqueeze(0) for state in final], 0) for final in finals]
-    if layout:
-        return [y.transpose([2, 0, 1, 3]), *(state.transpose([1, 0, 2]) for state in states)]
-    return [y, *states]
+    if not 0 < r.size(1) == _GATE_COUNTS[b.node.op_type] * r.size(2):
+        raise InvalidNodeError("the shape of R does not fit its gates")
+
+    def products(index: int) -> Products:
+        given, recurred = (matrix.take(index, 0).transpose([1, 0]) for matrix in (w, r))
+        return Products(lambda x: x @ given, lambda h: h @ recurred, r.size(2), recurred)
+
+    def swapped(item: Tensor) -> Tensor:
+        return item.transpose([1, 0, 2]) if layout else item
+
+    given = (initial_h, initial_c) if b.node.op_type == "LSTM" else (initial_h,)
+    initial = [None if state is None else swapped(state) for state in given]
+    network = Network(b, b.node.op_type, settings, products, bias, peepholes)
+    y, *states = network.run(swapped(x), sequence_lens, initial, direction)
+    return [y.transpose([2, 0, 1, 3]) if layout else y, *map(swapped, states)]
 
 
-def _activations(node: Operation, settings: _Settings) -> Iterator[Activation]:
-    defaults = _DEFAULT_ACTIVATIONS[node.op_type]
+class Products(NamedTuple):
+    """How one direction multiplies its input, and its hidden state."""
+
+    given: Callable[[Tensor], Tensor]
+    recurred: Callable[[Tensor], Tensor]
+    hidden: int
+    recurrence: Tensor | None = None  # the second matrix, of which a GRU may need a part
+
+
+class Network(NamedTuple):
+    """One or two directions."""
+
+    b: Builder
+    kind: str
+    settings: Settings
+    products: Callable[[int], Products]
+    bias: Tensor | None
+    peepholes: Tensor | None
+
+    def run(
+        self, x: Tensor, lengths: Tensor | None, initial: list[Tensor | None], direction: str
+    ) -> list[Tensor]:
+        b, activations = self.b, _activations(self.b.node, self.kind, self.settings)
+        reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+        runs = []
+        for index, is_reversed in enumerate(reversals):
+            functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[self.kind]]
+            first = [None if state is None else state.take(index, 0) for state in initial]
+            runs.append(_Layer(self, index, functions).run(x, first, lengths, is_reversed))
+        outputs, *finals = zip(*runs, strict=True)
+        y = b.concat([output.unsqueeze(1) for output in outputs], 1)
+        return [y, *(b.concat([state.unsqueeze(0) for state in final], 0) for final in finals)]
+
+
+def _activations(node: Operation, kind: str, settings: Settings) -> Iterator[Activation]:
+    defaults = _DEFAULT_ACTIVATIONS[kind]
     names = [*(settings.activations or defaults)] * 2
     if len(names) < 2 * len(defaults):
         raise InvalidNodeError("it has too few activations")
@@ -99,31 +130,22 @@ def _activations(node: Operation, settings: _Settings) -> Iterator[Activation]:
 class _Layer:
     """One direction, with its own weights."""
 
-    def __init__(
-        self,
-        b: Builder,
-        settings: _Settings,
-        activations: list[Activation],
-        w: Tensor,
-        r: Tensor,
-        bias: Tensor | None,
-        peepholes: Tensor | None,
-    ) -> None:
-        self._b, self._settings, self._activations = b, settings, activations
-        width, self._hidden = r.size(0), r.size(1)
-        if not 0 < width == _GATE_COUNTS[b.node.op_type] * self._hidden:
-            raise InvalidNodeError("the shape of R does not fit its gates")
-        self._weights, self._recurrence = w.transpose([1, 0]), r.transpose([1, 0])
-        both = b.full([2 * width], 0, w.dtype) if bias is None else bias
+    def __init__(self, network: Network, index: int, activations: list[Activation]) -> None:
+        self._b, self._kind, self._settings, products, bias, peepholes = network
+        self._products, self._activations = products(index), activations
+        self._hidden = self._products.hidden
+        width = _GATE_COUNTS[self._kind] * self._hidden
+        zeros = self._b.full([2 * width], 0, self._b.node.x.dtype)
+        both = zeros if bias is None else bias.take(index, 0)
         self._input_bias, self._state_bias = both.slice(0, 0, width), both.slice(0, width)
-        self._peepholes = None if peepholes is None else self._gates(peepholes)
+        self._peepholes = None if peepholes is None else self._gates(peepholes.take(index, 0))
 
     def run(
         self, x: Tensor, initial: list[Tensor | None], lengths: Tensor | None, is_reversed: bool
     ) -> list[Tensor]:
         """Return all the hidden states, then the last value of each state."""
         b, steps, batch = self._b, x.extent(0), x.extent(1)
-        projected = x @ self._weights + self._input_bias
+        projected = self._products.given(x) + self._input_bias
         zeros = b.full([batch, self._hidden], 0, x.dtype)
         ends = None if lengths is None else lengths.cast(T.INT64).unsqueeze(1)
 
@@ -151,17 +173,20 @@ class _Layer:
         return self._activations[position](value.clamp(-limit, limit) if limit else value)
 
     def _cell(self, given: Tensor, hidden: Tensor, cell: Tensor | None = None) -> list[Tensor]:
-        recurred = hidden @ self._recurrence + self._state_bias
+        recurred = self._products.recurred(hidden) + self._state_bias
         if cell is not None:
             return self._lstm_cell(self._gates(given + recurred), cell)
-        if self._b.node.op_type == "RNN":
+        if self._kind == "RNN":
             return [self._activate(0, given + recurred)]
         (x_z, x_r, x_h), (h_z, h_r, h_h) = self._gates(given), self._gates(recurred)
         update, reset = self._activate(0, x_z + h_z), self._activate(0, x_r + h_r)
         if self._settings.linear_before_reset:
             remembered = reset * h_h
         else:
-            matrix, bias = self._gates(self._recurrence)[2], self._gates(self._state_bias)[2]
+            assert self._products.recurrence is not None
+            matrix, bias = (
+                self._gates(t)[2] for t in (self._products.recurrence, self._state_bias)
+            )
             remembered = (reset * hidden) @ matrix + bias
         return [(1 - update) * self._activate(1, x_h + remembered) + update * hidden]
 

@@ -11,6 +11,7 @@ from onnx_importer._prepare.checker import run_checker
 from onnx_importer._prepare.declarations import extract_declarations
 from onnx_importer._prepare.functions import inline_functions
 from onnx_importer._prepare.inputs import fix_inputs
+from onnx_importer._prepare.labels import labels_to_numbers
 from onnx_importer._prepare.order import sort_nodes
 from onnx_importer._prepare.scopes import make_names_unique
 from onnx_importer._proto.constants import normalize_constant
@@ -33,6 +34,7 @@ def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
         make_names_unique(file)
     for node in file.index.nodes.get(("", "Constant"), ()):
         normalize_constant(node, file.weights)
+    labels_to_numbers(file, report)
     declarations = extract_declarations(file, report)
     input_types, sizes = fix_inputs(file, declarations.signature, options)
     if defers_sorting:

@@ -6,7 +6,7 @@ from onnx import defs
 
 from onnx_importer._proto.graphs import replace_all, walk_nodes
 from onnx_importer._proto.model_file import ModelFile
-from onnx_importer._proto.schemas import MICROSOFT, find_schema
+from onnx_importer._proto.schemas import MICROSOFT, ML, find_schema
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import quote
 
@@ -80,7 +80,7 @@ def repair_domains(model: ModelFile, clear_domain: bool, report: Report) -> None
                 code="repaired",
             )
     for domain in sorted({domain for domain, _ in model.index.nodes} - model.opsets.keys()):
-        model.set_opset(domain, defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1)
+        model.set_opset(domain, defs.onnx_ml_opset_version() if domain == ML else 1)
         report.note(
             f"repaired: added an opset import for the domain {quote(domain)}", code="repaired"
         )

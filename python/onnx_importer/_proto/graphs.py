@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from onnx_importer._reporting.errors import printable, quote, shorten
 
@@ -69,3 +69,7 @@ def operator_name(node: NodeProto) -> str:
 
 def describe_node(node: NodeProto) -> str:
     return f"{operator_name(node)} node {quote(node_name(node))}"
+
+
+def attribute_value(node: NodeProto, name: str) -> Any:
+    return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), None)

@@ -7,6 +7,7 @@ from functools import cache
 from onnx import defs
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 @cache

@@ -20,7 +20,7 @@ from onnx_importer._tensors.arrays import Array
 from onnx_importer._toolchains import CompileError
 from onnx_importer._toolchains.iree import RawResult
 from onnx_importer._validate import comparison
-from onnx_importer._validate.runner import Runner, needs_parameters
+from onnx_importer._validate.runner import BACK_END_FAILURES, Runner, needs_parameters
 
 _Result = TypeVar("_Result")
 _CLEARLY = 20  # times the tolerance
@@ -83,7 +83,7 @@ class Judge:
         try:
             actual = self._in_time(case, lambda: self._runner.actual(imported, case.feeds))
         except OnnxImportError as error:
-            if error.code not in ("compile-failed", "run-failed", "timed-out"):
+            if error.code not in BACK_END_FAILURES:
                 raise
             node = error.node if isinstance(error, CompileError) else None
             return Failure(error.code, str(error), _cause(str(error)), warnings, node)

@@ -12,6 +12,7 @@ from onnx_importer._load import load
 from onnx_importer._prepare import domains, repairs
 from onnx_importer._prepare.functions import inline_functions
 from onnx_importer._prepare.inputs import fix_inputs
+from onnx_importer._prepare.labels import labels_to_numbers
 from onnx_importer._prepare.order import sort_nodes
 from onnx_importer._prepare.scopes import make_names_unique
 from onnx_importer._proto.constants import normalize_constant
@@ -35,6 +36,7 @@ def first_case(source: Path, options: ImportOptions, feeds: dict[str, Array], st
     repairs.repair(file, options, report)
     sort_nodes(file, report)
     make_names_unique(file)
+    labels_to_numbers(file, report)
     signature = {value.name: types.from_proto(value.type, symbol) for value in file.graph.input}
     fix_inputs(file, signature, options)
     for graph in walk_graphs(file.graph):

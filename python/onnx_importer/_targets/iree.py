@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_importer._ops.microsoft import matmul_n_bits
+from onnx_importer._ops.microsoft import block_quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
 
@@ -13,6 +13,6 @@ LIMITS = (
         effect=Effect.FAILS,
         why="g_idx is lacking",
         when=lambda n: n.has(4),
-        fixes=[matmul_n_bits.unpack_weights],
+        fixes=[block_quantized.matmul_n_bits],
     ),
 )

@@ -53,7 +53,9 @@ class Limit:
     def covers(self, operator: Operator, opsets: Mapping[str, int]) -> bool:
         return self.on(operator, opsets) if callable(self.on) else operator in self.on
 
-    def fixes_for(self, operator: Operator, opsets: Mapping[str, int]) -> list[Decomposition | Edit]:
+    def fixes_for(
+        self, operator: Operator, opsets: Mapping[str, int]
+    ) -> list[Decomposition | Edit]:
         return [fix for fix in self.fixes if fix.covers(operator, opsets)]
 
     def explain(self, nodes: str = "") -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_importer._ops import quantization
-from onnx_importer._ops.microsoft import activations, matmul_n_bits, normalization, quantized
+from onnx_importer._ops.microsoft import activations, block_quantized, normalization, quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
 
@@ -18,7 +18,7 @@ LIMITS = (
         fixes=[
             activations.fast_gelu,
             activations.quick_gelu,
-            matmul_n_bits.unpack_weights,
+            block_quantized.matmul_n_bits,
             quantized.matmul_integer_to_float,
         ],
     ),

@@ -40,3 +40,8 @@ def pack_nibbles(unpacked: bytes) -> bytes:
     """Return 4-bit elements, given one to a byte, two to a byte."""
     pairs = np.frombuffer(unpacked + bytes(len(unpacked) % 2), "<u2") & 0x0F0F
     return bytes((pairs | pairs >> 4).astype(np.uint8))
+
+
+def is_unreadable(nibbles: int) -> bool:
+    """IREE moves a small 4-bit constant into its kernel, and cannot unpack that or half a byte."""
+    return nibbles <= 256 or nibbles % 2 == 1

@@ -21,6 +21,7 @@ from onnx_importer._write import Destination, Request
 
 _Result = TypeVar("_Result")
 _MAX_INLINE_BYTES = 10**9  # IREE needs many times the inline weights in memory
+BACK_END_FAILURES = ("compile-failed", "run-failed", "timed-out")
 
 
 def needs_parameters(imported: Imported, options: ImportOptions) -> bool:

@@ -13,6 +13,7 @@ from onnx import ModelProto, NodeProto
 from onnx_importer._graph import types
 from onnx_importer._load import load
 from onnx_importer._pipeline import Imported, run_pipeline
+from onnx_importer._prepare import labels
 from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
@@ -22,7 +23,7 @@ from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains import CompileError
 from onnx_importer._validate import reference
 from onnx_importer._validate.comparison import compare
-from onnx_importer._validate.runner import Runner, needs_parameters
+from onnx_importer._validate.runner import BACK_END_FAILURES, Runner, needs_parameters
 from onnx_importer._validate.samples import sample_inputs
 from onnx_importer._write import Request
 
@@ -68,7 +69,7 @@ class Validation:
         try:
             actual = self._runner.actual(imported, feeds, files)
         except OnnxImportError as error:
-            if error.code not in ("compile-failed", "run-failed", "timed-out"):
+            if error.code not in BACK_END_FAILURES:
                 raise
             blame = self._blame(imported, feeds, error) if isinstance(error, CompileError) else ""
             raise OnnxImportError(f"{error}{blame}\n{_REMEDY}", code=error.code) from error
@@ -91,9 +92,9 @@ class Validation:
 
     @cached_property
     def _plain_copy(self) -> ModelProto:
-        return reference.write_plain_copy(
-            load(self._source, self._options, Report()), self._directory
-        )
+        file = load(self._source, self._options, Report())
+        labels.labels_to_numbers(file, Report())
+        return reference.write_plain_copy(file, self._directory)
 
     def _copy_with_outputs(self, further: list[str]) -> Path:
         path = self._directory / "reference.onnx"
@@ -115,7 +116,8 @@ class Validation:
             raise OnnxImportError(
                 "--validate reads the model again, so it cannot be a pipe", code="bad-option"
             )
-        if self._options.data_dir is None:
+        has_labels = any(item.code in labels.CODES for item in self._imported.report.diagnostics)
+        if self._options.data_dir is None and not has_labels:
             try:
                 return self._run_reference(self._source.absolute(), feeds)
             except OnnxImportError:

@@ -61,7 +61,7 @@ class Draft:
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(self.random.getrandbits(64))
         self.domain, self.op_type = domain, op_type
-        self.opset = self._draw_opset()
+        self.opset, self.domain_opset = self._draw_opset(), 1
         self.feeds: dict[str, Array] = {}
         self.rounds = False  # a result may be one step off, where a tie rounds the other way
         self._dynamic_share = self.pick(0.0, 0.5, 0.9)
@@ -168,7 +168,7 @@ class Draft:
 
     def node(self, *operands: Any, results: int = 1, **named: Any) -> list[Name]:
         """Add the operator that this form is about, with further attributes drawn at random."""
-        schema = find_schema(self.domain, self.op_type, self.opset)
+        schema = self._schema(self.domain, self.op_type)
         for name, attribute in sorted(schema.attributes.items()) if schema is not None else ():
             if name not in named and (attribute.required or self.chance()):
                 named[name] = self._draw_attribute(name, attribute)
@@ -190,7 +190,7 @@ class Draft:
         self, count: int, op_type: str, *operands: Any, domain: str = "", **named: Any
     ) -> list[Name]:
         """A named argument becomes an operand or an attribute, as this opset has it, or neither."""
-        schema = find_schema(domain, op_type, self.opset)
+        schema = self._schema(domain, op_type)
         slots = [] if schema is None else [item.name for item in schema.inputs]
         inputs, attributes = list(operands), {}
         for name, value in named.items():
@@ -205,6 +205,9 @@ class Draft:
         names = list(map(self._operand, inputs))
         self._nodes.append(helper.make_node(op_type, names, outputs, domain=domain, **attributes))
         return outputs
+
+    def _schema(self, domain: str, op_type: str) -> defs.OpSchema | None:
+        return find_schema(domain, op_type, self.domain_opset if domain else self.opset)
 
     def _operand(self, item: Any) -> str:
         if item is None or isinstance(item, Name):
@@ -230,7 +233,9 @@ class Draft:
     def finish(self, results: Sequence[Name]) -> ModelProto:
         self._graph.node.extend(self._nodes)
         self._graph.output.extend(ValueInfoProto(name=name) for name in results)
-        opsets = {"": self.opset, MICROSOFT: 1} | ({self.domain: 1} if self.domain else {})
+        opsets = {"": self.opset, MICROSOFT: 1} | (
+            {self.domain: self.domain_opset} if self.domain else {}
+        )
         imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
         return ModelProto(ir_version=10, graph=self._graph, opset_import=imports)
 

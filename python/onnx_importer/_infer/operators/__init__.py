@@ -5,14 +5,15 @@ from __future__ import annotations
 from onnx_importer._graph.nodes import Node, Operator
 from onnx_importer._graph.types import TensorType, ValueType
 from onnx_importer._infer.contents import Contents
-from onnx_importer._infer.operators import broadcasting, containers, layout, microsoft, windows
+from onnx_importer._infer.operators import broadcasting, containers, layout, microsoft, ml, windows
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._proto.schemas import MICROSOFT, ML
 
 _STANDARD = broadcasting.TABLE | containers.TABLE | layout.TABLE | windows.TABLE
 TABLE: dict[Operator, Transfer] = {
     **{("", name): function for name, function in _STANDARD.items()},
     **{(MICROSOFT, name): function for name, function in microsoft.TABLE.items()},
+    **{(ML, name): function for name, function in ml.TABLE.items()},
 }
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from onnx import TensorProto as T
@@ -11,7 +11,10 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor
 from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.microsoft.heads import merge_heads, scaled_scores, split_heads
+from onnx_importer._ops.microsoft.quantized import matmul_integer_to_float
 from onnx_importer._proto.schemas import MICROSOFT
+
+_LOWEST = -3.4028234e38
 
 
 class _Scoring(NamedTuple):
@@ -42,16 +45,55 @@ def attention(
 ) -> Results:
     if len(qkv_hidden_sizes) not in (0, 3):
         raise InvalidNodeError("qkv_hidden_sizes must have three entries")
-    packed = (x @ weights).plus(bias)
-    q_size, k_size, v_size = qkv_hidden_sizes or [weights.size(1) // 3] * 3
-    query, key, value = (
-        split_heads(packed.slice(2, start, start + size), num_heads)
-        for start, size in ((0, q_size), (q_size, k_size), (q_size + k_size, v_size))
-    )
+    operands = _split_packed((x @ weights).plus(bias), num_heads, qkv_hidden_sizes)
+    return _attend_with_past(b, *operands, mask_index, past, attention_bias, scoring)
+
+
+@decomposition(
+    "QAttention", domain=MICROSOFT, neutral={"do_rotary": [0], "past_present_share_buffer": [0]}
+)
+def quantized_attention(
+    b: Builder,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask_index: Tensor | None,
+    x_zero_point: Tensor | None,
+    weight_zero_point: Tensor | None,
+    past: Tensor | None,
+    *,
+    num_heads: int,
+    scoring: _Scoring,
+) -> Results:
+    parameters = x_scale, weight_scale, x_zero_point, weight_zero_point
+    operands = _split_packed(matmul_integer_to_float(b, x, weights, *parameters, bias), num_heads)
+    return _attend_with_past(b, *operands, mask_index, past, None, scoring)
+
+
+def _split_packed(
+    packed: Tensor, heads: int, sizes: Sequence[int] = ()
+) -> tuple[Tensor, Tensor, Tensor]:
+    ends = accumulate(sizes or [packed.size(2) // 3] * 3, initial=0)
+    query, key, value = (split_heads(packed.slice(2, *span), heads) for span in pairwise(ends))
+    return query, key, value
+
+
+def _attend_with_past(
+    b: Builder,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    scoring: _Scoring,
+) -> Results:
     start = 0 if past is None else past.extent(3)
     if past is not None:
         key, value = b.concat([past.take(0, 0), key], 2), b.concat([past.take(1, 0), value], 2)
-    output = _attend(b, query, key, value, mask_index, attention_bias, scoring, start)
+    output = _mix(_scores(b, query, key, mask, bias, scoring, start), value)
     if b.node.result(1) is None:
         return output
     return [output, b.concat([key.unsqueeze(0), value.unsqueeze(0)], 0)]
@@ -88,24 +130,24 @@ def multi_head_attention(
     start = 0 if past_key is None else past_key.extent(2)
     if past_key is not None and past_value is not None:
         key, value = b.concat([past_key, key], 2), b.concat([past_value, value], 2)
-    return [
-        _attend(b, query, key, value, key_padding_mask, attention_bias, scoring, start),
-        key,
-        value,
-    ]
+    scores = _scores(b, query, key, key_padding_mask, attention_bias, scoring, start)
+    return [_mix(scores, value), key, value, scores.cast(query.dtype)]
 
 
-def _attend(
+def _mix(scores: Tensor, value: Tensor) -> Tensor:
+    return merge_heads(scores.apply("Softmax", axis=3).cast(value.dtype) @ value)
+
+
+def _scores(
     b: Builder,
     query: Tensor,
     key: Tensor,
-    value: Tensor,
     mask: Tensor | None,
     bias: Tensor | None,
     scoring: _Scoring,
     start: Extent,
 ) -> Tensor:
-    """Take split operands, and return the merged result. `start` is the first query's position."""
+    """The operands are split. `start` is the first query's position."""
     scores = scaled_scores(query, key, scoring.scale).plus(bias).cast(T.FLOAT)
     if mask is not None:
         penalty = b.const(scoring.mask_filter_value, T.FLOAT)
@@ -115,8 +157,8 @@ def _attend(
         is_future = b.arange(key.extent(2)) > rows + start
         if key.shape[2] != query.shape[2]:  # the kernel hides nothing from the last query
             is_future &= rows < query.extent(2) - 1
-        scores = is_future.where(-math.inf, scores)
-    return merge_heads(scores.apply("Softmax", axis=3).cast(value.dtype) @ value)
+        scores = is_future.where(_LOWEST, scores)
+    return scores
 
 
 def _visible_keys(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
@@ -129,9 +171,9 @@ def _visible_keys(b: Builder, mask: Tensor, query: Tensor, key: Tensor) -> Tenso
         raise unsupported(b.node, f"a mask of rank {mask.rank}")
     # A vector has the end of each sample's keys, and then perhaps the start of each.
     batch, positions, bounds = query.extent(0), b.arange(key.extent(2)), mask.cast(T.INT64)
-    before_end = positions < bounds.slice(0, 0, batch).unsqueeze(1, 2, 3)
+    before_end = positions < bounds.take(b.arange(batch), 0).unsqueeze(1, 2, 3)
     if mask.shape[0] == query.shape[0]:
         return before_end
-    if mask.size(0) != 2 * query.size(0):
-        raise unsupported(b.node, f"a mask of {mask.size(0)} bounds")
-    return before_end & ~(positions < bounds.slice(0, batch).unsqueeze(1, 2, 3))
+    count = b.as_tensor(mask.extent(0))
+    starts = bounds.take((b.arange(batch) + batch).apply("Min", count - 1), 0)
+    return before_end & ~(positions < count.equals(batch * 2).where(starts, 0).unsqueeze(1, 2, 3))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.decomposition import Results, decomposition, unsupported
+from onnx_importer._ops.formulas.packing import merge_last, split_last
+from onnx_importer._ops.formulas.quantization import dequantize
 from onnx_importer._ops.formulas.statistics import normalized
 from onnx_importer._proto.schemas import MICROSOFT
 
@@ -69,11 +71,57 @@ def embed_layer_norm(
     total = word_embedding.take(input_ids, 0) + position_embedding.take(positions, 0)
     if segment_ids is not None and segment_embedding is not None:
         total += segment_embedding.take(segment_ids, 0)
+    normal = normalized(total, [-1], epsilon, centres=True).value
+    return [normal * gamma + beta, _lengths(b, input_ids, mask), total]
+
+
+@decomposition("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed_layer_norm(
+    b: Builder,
+    input_ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    positions: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None,
+    *parameters: Tensor | None,  # the scales of those five tables, and then their zero points
+    epsilon: float = 1e-12,
+) -> Results:
+    def real(table: int, codes: Tensor) -> Tensor:
+        return dequantize(codes, b.node.operand(8 + table), b.node.operand(13 + table))
+
+    total = real(0, words.take(input_ids, 0))
+    total += real(1, positions.take(b.arange(input_ids.extent(1)), 0))
+    if segment_ids is not None and segments is not None:
+        total += real(2, segments.take(segment_ids, 0))
+    normal = normalized(total, [-1], epsilon, centres=True).value
+    return [normal * real(3, gamma) + real(4, beta), _lengths(b, input_ids, mask)]
+
+
+def _lengths(b: Builder, input_ids: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
-        lengths = b.full([input_ids.extent(0)], 0, T.INT32)
-    else:
-        lengths = mask.equals(1).cast(T.INT32).reduce("Sum", [1], keep=False)
-    return [normalized(total, [-1], epsilon, centres=True).value * gamma + beta, lengths, total]
+        return b.full([input_ids.extent(0)], 0, T.INT32)
+    return mask.equals(1).cast(T.INT32).reduce("Sum", [1], keep=False)
+
+
+@decomposition("GatedRMSNorm", domain=MICROSOFT)
+def gated_rms_norm(
+    b: Builder,
+    x: Tensor,  # [..., groups * features]
+    scale: Tensor,  # [features]
+    gate: Tensor,
+    *,
+    activation: str = "silu",
+    epsilon: float = 1e-5,
+) -> Tensor:
+    if activation not in ("silu", "swish", "sigmoid"):
+        raise unsupported(b.node, f"the activation {activation}")
+    groups, wide = split_last(x.widened(), max(scale.size(0), 1)), gate.widened()
+    normal = merge_last(normalized(groups, [-1], epsilon, centres=False).value * scale.widened())
+    opening = wide.apply("Sigmoid") if activation == "sigmoid" else wide * wide.apply("Sigmoid")
+    return (normal * opening).cast(x.dtype)
 
 
 @decomposition("GroupNorm", domain=MICROSOFT)

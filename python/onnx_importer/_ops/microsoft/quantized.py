@@ -144,3 +144,18 @@ def quantized_unary(
     else:
         result = real.apply(op_type, **attributes)
     return quantize(result, y_scale, y_zero_point, x.dtype)
+
+
+@decomposition("QLinearConv", domain=MICROSOFT)
+def quantized_conv(
+    b: Builder, x: Tensor, *operands: Tensor | None, channels_last: int = 0, **attributes: Any
+) -> Tensor:
+    result = b.op(
+        "QLinearConv", x.move_axis(-1, 1) if channels_last else x, *operands, **attributes
+    )
+    return result.move_axis(1, -1) if channels_last else result
+
+
+@decomposition("NhwcMaxPool", domain=MICROSOFT)
+def channels_last_max_pool(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
+    return x.move_axis(-1, 1).apply("MaxPool", **attributes).move_axis(1, -1)

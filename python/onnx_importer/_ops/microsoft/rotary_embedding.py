@@ -1,16 +1,29 @@
-"""RotaryEmbedding. heads.py names the layouts and sizes."""
+"""RotaryEmbedding and MRotaryEmbedding. heads.py names the layouts and sizes."""
 
 from __future__ import annotations
 
-from onnx_importer._builder import Builder, Tensor
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_importer._builder import Builder, InvalidNodeError, Tensor
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
 from onnx_importer._ops.microsoft.heads import merge_heads, split_heads
 from onnx_importer._proto.schemas import MICROSOFT
 
 
-# The CPU kernel ignores the scale.
+class _Layout(NamedTuple):
+    interleaved: int = 0
+    num_heads: int = 0
+    rotary_embedding_dim: int = 0
+
+
+# The CPU kernel ignores the scale. is_packed_batching only turns one of its checks off.
 @decomposition(
-    "RotaryEmbedding", domain=MICROSOFT, neutral={"is_packed_batching": [0], "scale": ANY_VALUE}
+    "RotaryEmbedding",
+    domain=MICROSOFT,
+    neutral={"is_packed_batching": ANY_VALUE, "scale": ANY_VALUE},
 )
 def rotary_embedding(
     b: Builder,
@@ -19,34 +32,64 @@ def rotary_embedding(
     cos_cache: Tensor,  # [positions, half of the features that turn]
     sin_cache: Tensor,
     *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
+    layout: _Layout,
 ) -> Tensor:
     x.require_rank(3, 4)
-    split = x
-    if x.rank == 3:
-        split = split_heads(x, num_heads or x.size(2) // max(2 * cos_cache.size(1), 1))
     if position_ids.rank < 2:
-        position_ids = (b.arange(split.extent(2)) + position_ids).unsqueeze(0)
-    if rotary_embedding_dim and rotary_embedding_dim != 2 * cos_cache.size(1):
-        # The kernel steps through a wider table as if its rows were just long enough.
-        half, flat = rotary_embedding_dim // 2, [t.reshape([-1]) for t in (cos_cache, sin_cache)]
-        rows = cos_cache.extent(0)
-        cos_cache, sin_cache = (t.slice(0, 0, rows * half).reshape([rows, half]) for t in flat)
-    rotated = rotate(b, split, position_ids, cos_cache, sin_cache, bool(interleaved))
-    return merge_heads(rotated) if x.rank == 3 else rotated
+        position_ids = (b.arange(x.extent(-2)) + position_ids).unsqueeze(0)
+    cos, sin = (_table(cache, layout).take(position_ids, 0) for cache in (cos_cache, sin_cache))
+    return _rotate_either_layout(b, x, cos, sin, layout)
 
 
-def rotate(
-    b: Builder, x: Tensor, positions: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool
+@decomposition("MRotaryEmbedding", domain=MICROSOFT, neutral={"is_packed_batching": ANY_VALUE})
+def multimodal_rotary_embedding(
+    b: Builder,
+    x: Tensor,
+    position_ids: Tensor,  # [3, batch, length]: the time, the row and the column
+    cos_cache: Tensor,
+    sin_cache: Tensor,
+    *,
+    layout: _Layout,
+    mrope_section: Sequence[int],  # how many angles follow each of the three
+    mrope_layout: int = 0,  # 1 if they take turns
+    scale: float = 1.0,
 ) -> Tensor:
-    """Turn pairs of the first features of a split x, by the angles of each token's position.
+    x.require_rank(3, 4)
+    half = layout.rotary_embedding_dim // 2 or cos_cache.size(1)
+    if len(mrope_section) != 3 or min(mrope_section) < 0 or sum(mrope_section) != half:
+        raise InvalidNodeError(f"mrope_section must be three counts that add up to {half}")
+    streams = np.repeat(range(3), mrope_section)
+    if mrope_layout:
+        rounds, turns = np.divmod(np.arange(half), 3)
+        streams = np.where(rounds < np.take(mrope_section, turns), turns, 0)
+    cells = position_ids.take(streams, 0).transpose([1, 2, 0]) * cos_cache.size(1) + range(half)
+    cos, sin = (cache.reshape([-1]).take(cells, 0) * scale for cache in (cos_cache, sin_cache))
+    return _rotate_either_layout(b, x, cos, sin, layout)
+
+
+def _table(cache: Tensor, layout: _Layout) -> Tensor:
+    """The kernel steps through a wider table as if its rows were just long enough."""
+    half, rows = layout.rotary_embedding_dim // 2, cache.extent(0)
+    if half in (0, cache.size(1)):
+        return cache
+    return cache.reshape([-1]).slice(0, 0, rows * half).reshape([rows, half])
+
+
+def _rotate_either_layout(
+    b: Builder, x: Tensor, cos: Tensor, sin: Tensor, layout: _Layout
+) -> Tensor:
+    if x.rank == 4:
+        return rotate(b, x, cos, sin, bool(layout.interleaved))
+    split = split_heads(x, layout.num_heads or x.size(2) // max(2 * cos.size(2), 1))
+    return merge_heads(rotate(b, split, cos, sin, bool(layout.interleaved)))
+
+
+def rotate(b: Builder, x: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool) -> Tensor:
+    """Turn pairs of the first features of a split x, by the angles [batch, length, pairs].
 
     A pair is two neighbours if they are interleaved, and else one feature from each half.
     """
-    half = cosines.size(1)
-    cos, sin = (table.take(positions, 0).unsqueeze(1) for table in (cosines, sines))
+    half, cos, sin = cosines.size(2), cosines.unsqueeze(1), sines.unsqueeze(1)
     if is_interleaved:
         first, second = x.slice(3, 0, 2 * half, 2), x.slice(3, 1, 2 * half, 2)
     else:

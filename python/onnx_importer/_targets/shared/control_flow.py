@@ -39,6 +39,11 @@ def _may_share_a_buffer(n: Operation) -> bool:
     return len(firsts) > 1 or any(not x.is_literal and x.value.producer is not None for x in firsts)
 
 
+def _branches_differ_in_rank(n: Operation) -> bool:
+    first, second = (n.builder.tensors(graph.outputs) for graph in n.node.subgraphs.values())
+    return any(a.rank != b.rank for a, b in zip(first, second, strict=False))
+
+
 LIMITS = (
     Limit(
         id="if-differing-branches",
@@ -47,6 +52,14 @@ LIMITS = (
         why="both branches must give one shape",
         when=_is_decided_and_vague,
         fixes=[branch.take_branch],
+    ),
+    Limit(
+        id="if-differing-ranks",
+        on=operators("If"),
+        effect=Effect.FAILS,
+        why="both branches must give one rank",
+        when=_branches_differ_in_rank,
+        fixes=[branch.only_usable_branch],
     ),
     Limit(
         id="if-condition-rank",

@@ -36,7 +36,6 @@ def _has_unlowered_groups(n: Operation) -> bool:
     return bool(group > 1 and (n.x.rank > 4 or not (n.x.is_static or is_depthwise)))
 
 
-
 def _is_plain_2d(n: Operation) -> bool:
     faults = (_has_unlowered_groups, _pads_unevenly, leaves_input_over)
     return n.x.rank == 4 and not any(fault(n) for fault in faults)

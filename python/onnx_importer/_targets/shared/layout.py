@@ -40,7 +40,7 @@ def _merges_and_regroups(n: Operation) -> bool:
 
 
 def _squeezes_dynamic_size(n: Operation) -> bool:
-    if n.x.is_static:
+    if n.x.is_static or n.x.rank == 1:
         return False
     chosen = n.operand(1).ints() if n.has(1) else n.attr("axes", ())
     return any(n.x.shape[n.x.axis(axis)] != 1 for axis in chosen)

@@ -17,6 +17,8 @@ from onnx_importer._ops import (
     elementwise,
     functions,
     grid_sample,
+    microsoft,
+    ml,
     operands,
     opset,
     regions,
@@ -24,22 +26,14 @@ from onnx_importer._ops import (
     selection,
     sequence,
 )
-from onnx_importer._ops.microsoft import (
-    activations,
-    attention,
-    fusions,
-    legacy,
-    normalization,
-    quantized,
-)
-from onnx_importer._ops.ml import preprocessing
-from onnx_importer._proto.schemas import find_schema
+from onnx_importer._proto.schemas import MICROSOFT, find_schema
 from onnx_importer._targets.limit import Effect, Limit, operators
 
 # These take any run-time shape, and torch-mlir sees through plain shape arithmetic itself.
 _TAKE_ANY_OPERAND = ("ConstantOfShape", "Expand", "If", "Range", "Reshape", "Tile")
 _PLAIN = ("Cast", "Concat", "Gather", "Identity", "Slice", "Squeeze", "Unsqueeze")
 _MAX_PLAIN_VALUES = 64
+_SEARCHES = ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 
 
 def _is_too_old(operator: Operator, opsets: Mapping[str, int]) -> bool:
@@ -75,6 +69,20 @@ def _is_plain(tensor: Tensor) -> bool:
         elif node is not None and node.op_type not in ("Constant", "Shape"):
             return False
     return False
+
+
+def _other_file(operator: Operator) -> str:
+    if operator[0] == f"{MICROSOFT}.nchwc":
+        return (
+            "ONNX Runtime's optimizer wrote this file for one CPU: import the model that it was "
+            "given, or save it again with ORT_ENABLE_EXTENDED"
+        )
+    if operator[0] == MICROSOFT and operator[1] in _SEARCHES:
+        return (
+            "import the decoder that this file was built from, and its encoder if it has one, "
+            "and run the search outside the model"
+        )
+    return ""
 
 
 def _old_form(limit_id: str, name: str, since: int, when: Callable[[Operation], bool]) -> Limit:
@@ -149,20 +157,12 @@ AFTER_OTHERS = (
         why="there is no lowering for {}",
         fixes=[
             *(axes.cumulative_product, cast.bit_cast, elementwise.expm1, elementwise.log1p),
-            *(scatter.tensor_scatter, sequence.concatenate, preprocessing.binarizer),
-            grid_sample.affine_grid,
-            *(activations.bias_add, activations.bias_split_gelu, activations.gelu),
-            *(attention.attention, attention.multi_head_attention),
-            *(fusions.fused_conv, fusions.fused_gemm, fusions.fused_matmul),
-            *(legacy.affine, legacy.as_standard, legacy.crop, legacy.dynamic_slice),
-            *(legacy.expand_dims, legacy.image_scaler, legacy.memcpy),
-            *(legacy.parametric_softplus, legacy.scaled, legacy.scaled_tanh),
-            *(normalization.embed_layer_norm, normalization.group_norm),
-            *(normalization.mean_variance_norm, normalization.skip_layer_norm),
-            *(quantized.dynamic_quantize_matmul, quantized.quantized_gemm),
-            *(quantized.quantized_softmax, quantized.quantized_unary, quantized.quantized_where),
+            *(scatter.tensor_scatter, sequence.concatenate, grid_sample.affine_grid),
+            *microsoft.DECOMPOSITIONS,
+            *ml.DECOMPOSITIONS,
             functions.function_body,
         ],
+        advice=_other_file,
     ),
     Limit(
         id="partial-lowering",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
@@ -16,6 +18,7 @@ from onnx_importer._ops import (
 )
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.layout import is_unreadable
 
 _CASTS = operators("Cast CastLike")
 
@@ -49,6 +52,10 @@ def _may_be_training(n: Operation) -> bool:
     return n.has(2) and any(n.operand(2).ints())
 
 
+def _widens_few_nibbles(n: Operation) -> bool:
+    return DTYPES[n.x.dtype].bits == 4 and n.x.is_literal and is_unreadable(math.prod(n.x.sizes))
+
+
 LIMITS = (
     Limit(
         id="cast-float8-directly",
@@ -73,6 +80,14 @@ LIMITS = (
         why="there is no Cast to float8 or int16",
         when=lambda n: n.y.dtype in cast.FLOAT8_LIMITS or n.y.dtype == T.INT16,
         fixes=[cast.as_cast_like],
+    ),
+    Limit(
+        id="cast-4-bit-literal",
+        on=_CASTS,
+        effect=Effect.FAILS,
+        why="a 4-bit constant cannot be small, or of an odd size",
+        when=_widens_few_nibbles,
+        fixes=[cast.fold_literal],
     ),
     Limit(
         id="cast-to-4-bit",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from devtools.search.draft import BYTES, Draft, Name, Size, T
 from devtools.search.recipes.book import recipe
 from devtools.search.recipes.products import matrix_shapes
@@ -210,3 +212,53 @@ def matmul_n_bits(d: Draft) -> list[Name]:
     operands += [d.weight([width * -(-blocks * bits // 8)], T.UINT8) if d.chance() else None, None]
     bias = d.weight([width], dtype) if d.chance(0.3) else None
     return d.node(*operands, bias, K=depth, N=width, bits=bits, block_size=16)
+
+
+@recipe("NhwcMaxPool", MICROSOFT, 0.3)
+def channels_last_pool(d: Draft) -> list[Name]:
+    spatial, kernel, named = geometry(d, False)
+    x = d.tensor([d.size(), *spatial, d.size()], d.pick(*BYTES))
+    return d.node(x, kernel_shape=kernel, **named)
+
+
+@recipe("QLinearConv", MICROSOFT, 0.4)
+def channels_last_conv(d: Draft) -> list[Name]:
+    (batch, channels, *spatial), filters, named = convolution_shapes(d)
+    x = _quantized(d, [batch, *spatial, channels], T.UINT8)
+    w = d.weight(filters, T.UINT8), *_scale_and_zero(d, T.UINT8)
+    return d.node(*x, *w, *_scale_and_zero(d, T.UINT8, 0.2), channels_last=1, **named)
+
+
+@recipe("CDist Inverse MatMulInteger16 Pad Range UnfoldTensor Unique", MICROSOFT, 0.2)
+def tensor_operator(d: Draft) -> list[Name]:
+    rows, columns = d.size(2, 4), d.size(2, 4)
+    x = d.tensor([rows, columns], T.FLOAT, "mild")
+    match d.op_type:
+        case "CDist":
+            other = d.weight([d.size(), columns], T.FLOAT)
+            return d.node(x, other, metric=d.pick("euclidean", "sqeuclidean"))
+        case "Inverse":
+            shifted = 3 * np.eye(rows.value)[::-1] + d.numbers.random((rows.value, rows.value))
+            return d.node(d.tensor([*d.shape(0, 1), rows, rows], T.FLOAT, shifted))
+        case "MatMulInteger16":
+            return d.node(*(d.tensor(s, T.INT16, "mild") for s in ([rows, columns], [columns, 2])))
+        case "Pad":
+            return d.node(x, [[1, 0, 0, 1]], mode=d.pick("constant", "reflect", "edge"))
+        case "Range":
+            return d.node(d.given([1]), d.given(7, constant=0.5), d.maybe(2))
+        case "UnfoldTensor":
+            return d.node(x, dim=d.between(-2, 1), size=2, step=d.between(1, 2))
+    return d.node(d.tensor([d.size()], T.FLOAT, "tied"), results=3)
+
+
+@recipe("CropAndResize", MICROSOFT, 0.4)
+def crop_and_resize(d: Draft) -> list[Name]:
+    batch, regions = d.size(1, 2), d.size(1, 3)
+    return d.node(
+        d.tensor([batch, *d.shape(3, 3)], T.FLOAT, "mild"),
+        d.tensor([regions, 4], T.FLOAT, (-0.1, 1.1)),
+        d.tensor([regions], T.INT32, (0, batch.value)),
+        d.given([d.between(1, 3), d.between(1, 3)], T.INT32),
+        mode=d.pick("bilinear", "nearest"),
+        extrapolation_value=d.maybe(2.0),
+    )

@@ -1,0 +1,124 @@
+"""Products with, and lookups in, weights that are quantized in blocks and packed into bytes."""
+
+from __future__ import annotations
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, InvalidNodeError, Tensor
+from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
+from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, unpack
+from onnx_importer._proto.schemas import MICROSOFT
+
+# The two 4-bit floats of bitsandbytes. NF4's are quantiles of the normal distribution.
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
+]
+
+
+# accuracy_level allows a kernel to be less exact, and does not require it.
+@decomposition(
+    "MatMulNBits", domain=MICROSOFT, neutral={"accuracy_level": ANY_VALUE, "weight_prepacked": [0]}
+)
+def matmul_n_bits(
+    b: Builder,
+    x: Tensor,  # [..., K]
+    packed: Tensor,  # [N, blocks, block_size * bits / 8]
+    scales: Tensor,  # N * blocks
+    zero_points: Tensor | None,  # likewise, and packed if they are bytes
+    g_idx: Tensor | None,  # [K], the block of each column if they are not in order
+    bias: Tensor | None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+) -> Tensor:
+    if bits not in WIDTHS:
+        raise unsupported(b.node, f"{bits} bits")
+    if min(K, N, block_size) < 1:
+        raise InvalidNodeError("K, N and block_size must be positive")
+    blocks = -(-K // block_size)
+    codes = unpack(packed.reshape([N, blocks, block_size * bits // 8]), bits)
+    if zero_points is None:
+        centre = codes.like(2 ** (bits - 1))
+    elif zero_points.dtype == T.UINT8:
+        centre = first_of(unpack(zero_points.reshape([N, -1]), bits), blocks).unsqueeze(2)
+    else:
+        centre = zero_points.cast(T.FLOAT).reshape([N, blocks, 1])
+    scales = scales.reshape([N, blocks, 1])
+    if g_idx is None:
+        rows = first_of(merge_last((codes - centre).cast(x.dtype) * scales), K)
+    else:
+        groups = g_idx.slice(0, 0, K)
+        centre = centre.squeeze(2).take(groups, 1) if centre.rank else centre
+        steps = first_of(merge_last(codes), K) - centre
+        rows = steps.cast(x.dtype) * scales.squeeze(2).take(groups, 1)
+    return (x @ rows.transpose([1, 0])).plus(bias)
+
+
+@decomposition("MatMulBnb4", domain=MICROSOFT, neutral={"training_mode": ANY_VALUE})
+def matmul_bnb4(
+    b: Builder,
+    x: Tensor,
+    packed: Tensor,  # all of [N, K] as one vector, so a block may span rows
+    absmax: Tensor,  # [blocks]
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+) -> Tensor:
+    if min(K, N, block_size) < 1 or quant_type not in (0, 1):
+        raise InvalidNodeError("K, N and block_size must be positive, and quant_type 0 or 1")
+    codes = first_of(unpack(packed.reshape([-1]), 4, highest_first=True), N * K).cast(T.INT64)
+    scales = absmax.reshape([-1]).take(b.arange(N * K) // block_size, 0)
+    rows = (x.like(_NF4 if quant_type else _FP4).take(codes, 0) * scales).reshape([N, K])
+    return x @ (rows.transpose([1, 0]) if transB else rows)
+
+
+@decomposition("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    b: Builder,
+    data: Tensor,  # packed along the last axis if it is uint8
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,  # 0 for the whole axis
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """Only what is picked gets dequantized."""
+    is_packed = data.dtype == T.UINT8
+    if is_packed and bits not in WIDTHS:
+        raise unsupported(b.node, f"{bits} bits")
+    axis, blocked = data.axis(gather_axis), data.axis(quantize_axis)
+    count, wanted = data.size(axis), indices.cast(T.INT64)
+    wanted = (wanted < 0).where(wanted + count, wanted)
+    rows = wanted.clamp(0, count - 1)
+    # Where the blocked axis is in the result.
+    moved = blocked if blocked < axis else blocked + indices.rank - 1
+
+    def picked(table: Tensor, at: Tensor) -> Tensor:
+        if table.dtype == T.UINT8:
+            return unpack(table.take(at, axis), bits)
+        return table.cast(T.FLOAT).take(at.apply("Min", table.size(axis) - 1), axis)
+
+    codes = picked(data, rows)
+
+    def for_each_code(table: Tensor) -> Tensor:
+        if blocked == axis:
+            return picked(table, rows // (block_size or count))
+        length = codes.size(moved)
+        return picked(table, rows).take(b.arange(length) // (block_size or length), moved)
+
+    if zero_points is not None:
+        codes -= for_each_code(zero_points)
+    elif is_packed:
+        codes -= 2 ** (bits - 1)
+    is_inside = rows.equals(wanted).unsqueeze(*range(axis + 1 - data.rank, 0))
+    return is_inside.where(codes * for_each_code(scales), 0).cast(scales.dtype)

@@ -1,0 +1,196 @@
+"""MoE and QMoE, which send each token through a few of many small networks.
+
+Only the experts that some token has chosen are read, and every token goes through each of those.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
+from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
+from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, split_last, unpack
+from onnx_importer._ops.microsoft.activations import tanh_gelu
+from onnx_importer._proto.schemas import MICROSOFT
+
+
+class _Settings(NamedTuple):
+    k: int = 1
+    normalize_routing_weights: int = 0
+    activation_type: str = "relu"
+    activation_alpha: float = 1.0
+    activation_beta: float = 0.0
+    swiglu_fusion: int = 0  # 1 if the gate and the rest are interleaved, and 2 if side by side
+    swiglu_limit: float = math.inf
+
+
+class _Widths(NamedTuple):
+    expert_weight_bits: int = 4
+    fc1_expert_weight_bits: int = 0
+    fc2_expert_weight_bits: int = 0
+    fc3_expert_weight_bits: int = 0
+
+
+class _Layer(NamedTuple):
+    weights: Tensor  # [experts, outputs, inputs], with the last axis packed if there are scales
+    bias: Tensor | None
+    scales: Tensor | None = None  # [experts, outputs], or [experts, outputs, blocks]
+    zero_points: Tensor | None = None  # likewise, but packed
+    bits: int = 0
+
+    def apply(self, x: Tensor, experts: Tensor) -> Tensor:
+        """Return [chosen experts, tokens, outputs]."""
+        weights = self.weights.take(experts, 0)
+        if self.scales is not None:
+            weights = self._dequantize(weights, self.scales, experts).cast(x.dtype)
+        bias = None if self.bias is None else self.bias.take(experts, 0).unsqueeze(1)
+        return (x @ weights.transpose([0, 2, 1])).plus(bias)
+
+    def _dequantize(self, packed: Tensor, scales: Tensor, experts: Tensor) -> Tensor:
+        def by_block(table: Tensor) -> Tensor:
+            return first_of(table, scales.size(-1)).unsqueeze(*range(scales.rank, 4))
+
+        codes = unpack(packed, self.bits)
+        codes = split_last(codes, codes.size(2) // (scales.size(2) if scales.rank == 3 else 1))
+        if self.zero_points is None:
+            codes -= 2 ** (self.bits - 1)
+        else:
+            codes -= by_block(unpack(self.zero_points.take(experts, 0), self.bits))
+        return merge_last(codes * by_block(scales.take(experts, 0).cast(T.FLOAT)))
+
+
+_NEUTRAL = {"use_sparse_mixer": [0], "swiglu_limit_after_activation": [0]}
+
+
+@decomposition("MoE", domain=MICROSOFT, neutral=_NEUTRAL)
+def mixture(
+    b: Builder,
+    x: Tensor,  # [..., features]
+    router_probs: Tensor,  # [tokens, experts], before their softmax
+    fc1: Tensor,
+    fc1_bias: Tensor | None,
+    fc2: Tensor,
+    fc2_bias: Tensor | None,
+    fc3: Tensor | None,
+    fc3_bias: Tensor | None,
+    *,
+    settings: _Settings,
+) -> Tensor:
+    probabilities = router_probs.cast(T.FLOAT).apply("Softmax", axis=1)
+    shares = _shares(b, router_probs, probabilities, settings.k, settings.normalize_routing_weights)
+    third = None if fc3 is None else _Layer(fc3, fc3_bias)
+    return _mix(b, x, shares, _Layer(fc1, fc1_bias), _Layer(fc2, fc2_bias), third, settings)
+
+
+# The shapes of the scales say the same as block_size.
+@decomposition(
+    "QMoE",
+    domain=MICROSOFT,
+    neutral=_NEUTRAL
+    | dict.fromkeys(("accuracy_level", "block_size"), ANY_VALUE)
+    | {"quant_type": ["int"], "weights_prepacked": [-1, 0]},
+    lacks=["fc1_global_scale", "fc2_global_scale", "fc1_act_scale", "fc2_act_scale"],
+)
+def quantized_mixture(
+    b: Builder,
+    x: Tensor,
+    router_probs: Tensor,
+    fc1: Tensor,
+    fc1_scales: Tensor,
+    fc1_bias: Tensor | None,
+    fc2: Tensor,
+    fc2_scales: Tensor,
+    fc2_bias: Tensor | None,
+    fc3: Tensor | None,
+    fc3_scales: Tensor | None,
+    fc3_bias: Tensor | None,
+    fc1_zero_points: Tensor | None,
+    fc2_zero_points: Tensor | None,
+    fc3_zero_points: Tensor | None,
+    router_weights: Tensor | None,  # to mix by, where router_probs only chooses
+    *,
+    settings: _Settings,
+    widths: _Widths,
+) -> Tensor:
+    bits = [width or widths.expert_weight_bits for width in widths[1:]]
+    if odd := set(bits) - set(WIDTHS):
+        raise unsupported(b.node, f"{min(odd)} bits")
+    if router_weights is None:  # unlike MoE's, this kernel then always normalizes
+        weights, normalizes = router_probs.cast(T.FLOAT).apply("Softmax", axis=1), 1
+    else:
+        weights, normalizes = router_weights.cast(T.FLOAT), settings.normalize_routing_weights
+    return _mix(
+        b,
+        x,
+        _shares(b, router_probs, weights, settings.k, normalizes),
+        _Layer(fc1, fc1_bias, fc1_scales, fc1_zero_points, bits[0]),
+        _Layer(fc2, fc2_bias, fc2_scales, fc2_zero_points, bits[1]),
+        None if fc3 is None else _Layer(fc3, fc3_bias, fc3_scales, fc3_zero_points, bits[2]),
+        settings,
+    )
+
+
+def _shares(b: Builder, scores: Tensor, weights: Tensor, k: int, normalizes: int) -> Tensor:
+    """Return [tokens, experts], with 0 for all but each token's best k."""
+    own, other, numbers = scores.unsqueeze(2), scores.unsqueeze(1), b.arange(scores.extent(1))
+    is_beaten = (other > own) | (other.equals(own) & (numbers > numbers.unsqueeze(1)))
+    shares = (is_beaten.cast(T.INT32).reduce("Sum", [2], keep=False) < k).where(weights, 0)
+    if not normalizes:
+        return shares
+    total = shares.reduce("Sum", [1])
+    return shares / total.equals(0).where(1, total)
+
+
+def _mix(
+    b: Builder,
+    x: Tensor,
+    shares: Tensor,
+    first: _Layer,
+    second: _Layer,
+    third: _Layer | None,
+    settings: _Settings,
+) -> Tensor:
+    if settings.k < 1:
+        raise InvalidNodeError("k must be positive")
+    tokens = product(x.extents()[:-1])
+    rows, numbers = x.reshape([tokens, x.extent(-1)]), b.arange(shares.size(1))
+    # The chosen experts in order, in as many places as they could fill.
+    is_chosen = shares.apply("Abs").reduce("Sum", [0], keep=False) > 0
+    ranks = (is_chosen & (numbers < numbers.unsqueeze(1))).cast(T.INT64).reduce("Sum", [1], False)
+    places = b.arange(b.as_tensor(tokens * settings.k).apply("Min", shares.size(1)))
+    is_here = is_chosen & places.unsqueeze(1).equals(ranks)
+    experts = is_here.where(numbers, 0).reduce("Sum", [1], keep=False)
+    mixing = is_here.cast(T.FLOAT) @ shares.transpose([1, 0])
+
+    linear = None if third is None else third.apply(rows, experts)
+    outputs = second.apply(_activate(b, first.apply(rows, experts), linear, settings), experts)
+    mixed = (outputs.cast(T.FLOAT) * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
+    return mixed.cast(x.dtype).reshape(x.extents())
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": tanh_gelu,
+    "identity": lambda x: x,
+    "relu": lambda x: x.apply("Relu"),
+    "silu": lambda x: x * x.apply("Sigmoid"),
+}
+
+
+def _activate(b: Builder, gate: Tensor, linear: Tensor | None, settings: _Settings) -> Tensor:
+    if settings.activation_type in _ACTIVATIONS:
+        activated = _ACTIVATIONS[settings.activation_type](gate)
+        return activated if linear is None else activated * linear
+    if settings.activation_type != "swiglu":
+        raise unsupported(b.node, f"the activation {settings.activation_type}")
+    if linear is None and settings.swiglu_fusion == 2:
+        gate, linear = gate.slice(2, 0, gate.size(2) // 2), gate.slice(2, gate.size(2) // 2)
+    elif linear is None:
+        gate, linear = gate.slice(2, 0, None, 2), gate.slice(2, 1, None, 2)
+    limit = settings.swiglu_limit
+    gate, linear = gate.apply("Min", limit), linear.clamp(-limit, limit)
+    swish = gate * (gate * settings.activation_alpha).apply("Sigmoid")
+    return swish * (linear + settings.activation_beta)
