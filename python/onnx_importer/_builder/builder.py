@@ -55,6 +55,7 @@ class Builder:
         self.opset = sweep.model.opset
         self.nodes: list[Node] = []  # the replacement so far
         self.created: list[Node] = []  # those in its subgraphs too
+        self.warnings: list[tuple[str, str]] = []  # codes and messages, if the rewrite is kept
         self._replaced = replaced
         self._history = history
         self._graph = sweep.model.graph if replaced is None else replaced.graph

@@ -8,7 +8,7 @@ from onnx_importer._graph.editing import remove_unused
 from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Operator, operator_name
 from onnx_importer._infer import Inference
-from onnx_importer._legalize.findings import Finding
+from onnx_importer._legalize.findings import Finding, describe_nodes
 from onnx_importer._legalize.rewriter import Rewriter
 from onnx_importer._opsets.convert import change_opset
 from onnx_importer._reporting.diagnostics import Report
@@ -50,6 +50,9 @@ def legalize(
         report.note(f"converted opset {first_opset} to {model.opset}", code="opset")
     for (limit, operator), names in rewriter.rewritten.items():
         _note(limit, operator, names, report)
+    for (code, message), nodes in rewriter.warnings.items():
+        names = (node.name for node in nodes)
+        report.warning(f"{message}, in {describe_nodes(nodes)}", code=code, nodes=names)
     return outcome.findings
 
 

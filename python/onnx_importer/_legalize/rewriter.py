@@ -52,6 +52,7 @@ class Rewriter:
     ) -> None:
         self.may_raise_opset = True
         self.rewritten: dict[tuple[Limit, Operator], list[str]] = {}  # the nodes' names
+        self.warnings: dict[tuple[str, str], list[Node]] = {}  # by code and message
         self.never_used: set[str] | None = None  # what nothing used before the first rewrite
         self._sweep = sweep
         self._limits = limits
@@ -169,6 +170,8 @@ class Rewriter:
                 with _attempt(builder, rule, node):
                     new = replacement.commit(builder, node, fix.apply(builder))
                 self._outcome.applied[limit.id] = None
+                for warning in builder.warnings:
+                    self.warnings.setdefault(warning, []).append(node)
         except NeedsOpsetError as need:
             if self.may_raise_opset:
                 raise

@@ -15,6 +15,10 @@ _NF4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0),
 ]
+_IGNORED_ZERO_POINTS = (
+    "packed zero points are ignored beside g_idx, as by ONNX Runtime's CPU kernel and against its "
+    "schema; store them as floats to have them used"
+)
 
 
 # accuracy_level allows a kernel to be less exact, and does not require it.
@@ -41,6 +45,9 @@ def matmul_n_bits(
         raise InvalidNodeError("K, N and block_size must be positive")
     blocks = -(-K // block_size)
     codes = unpack(packed.reshape([N, blocks, block_size * bits // 8]), bits)
+    if g_idx is not None and zero_points is not None and zero_points.dtype == T.UINT8:
+        b.warnings.append(("zero-points-ignored", _IGNORED_ZERO_POINTS))
+        zero_points = None
     if zero_points is None:
         centre = codes.like(2 ** (bits - 1))
     elif zero_points.dtype == T.UINT8:

@@ -30,7 +30,7 @@ def linear_classifier(
     else:
         label = scores.either_label(b, raw > 0, classlabels_ints)
     if classes == 1 and len(classlabels_ints) == 2:
-        return [label, scores.with_complement(b, raw)]
+        return [label, scores.for_both_classes(b, raw, post_transform, is_probability=True)]
     return [label, scores.transformed(raw, post_transform)]
 
 

@@ -101,7 +101,7 @@ def label_encoder(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
         default = np.array([attributes.get(name, implied)])
     column = x.unsqueeze(-1)
     is_found = column.equals(b.table(keys, x.dtype))
-    if np.isnan(keys).any():
+    if np.isnan(keys).any() and b.sweep.model.opsets[ML] >= 4:  # as in ONNX Runtime
         is_found |= column.apply("IsNaN") & b.const(np.isnan(keys), T.BOOL)
     places = is_found.where(b.arange(len(keys)), len(keys)).reduce("Min", [-1], keep=False)
     return b.table(np.concatenate([values, default[:1]]), dtype).take(places, 0)

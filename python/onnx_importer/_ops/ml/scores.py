@@ -12,6 +12,7 @@ import numpy as np
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, InvalidNodeError, Tensor
+from onnx_importer._ops.decomposition import unsupported
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _WINITZKI = 0.147  # the constant of his approximation to the inverse of erf
@@ -58,13 +59,13 @@ def transformed(scores: Tensor, transform: str) -> Tensor:
     return powers / powers.reduce("Sum", [1])
 
 
-def with_complement(b: Builder, probability: Tensor) -> Tensor:
-    return b.concat([1 - probability, probability], 1)
-
-
-def with_opposite(b: Builder, margin: Tensor, transform: str) -> Tensor:
-    both = b.concat([-margin, margin], 1)
-    return both.apply("Sigmoid") if transform == "LOGISTIC" else both
+def for_both_classes(b: Builder, score: Tensor, transform: str, is_probability: bool) -> Tensor:
+    """Turn the second class's score into one for each."""
+    if transform == "PROBIT":  # for which the kernel leaves the second undefined
+        raise unsupported(b.node, "PROBIT of one score for two classes")
+    if transform == "LOGISTIC":
+        return b.concat([-score, score], 1).apply("Sigmoid")
+    return b.concat([1 - score if is_probability else -score, score], 1)
 
 
 def _probit(probability: Tensor) -> Tensor:

@@ -91,10 +91,8 @@ def svm_classifier(
     if prob_a:
         odds = (-(raw * prob_a[: len(pairs)] + prob_b[: len(pairs)])).apply("Sigmoid")
         raw = _couple(b, odds.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY), pairs, classes)
-    elif classes == 2 and post_transform == "NONE":
-        return [label, scores.with_opposite(b, raw, post_transform)]
     elif classes == 2:
-        return [label, scores.with_complement(b, raw)]
+        return [label, scores.for_both_classes(b, raw, post_transform, post_transform != "NONE")]
     return [label, scores.transformed(raw, post_transform)]
 
 

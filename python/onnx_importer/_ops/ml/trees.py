@@ -20,6 +20,8 @@ from onnx_importer._proto.schemas import ML
 from onnx_importer._tensors.arrays import Array
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+# As ONNX Runtime reads them. TreeEnsemble's schema has the second and the third the other way.
+_TRANSFORM_CODES = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
 # What forest.py reads from the node itself, and the hit rates, which are only a hint.
 _TABLES = dict.fromkeys(
     (
@@ -47,7 +49,7 @@ def tree_ensemble(
         raise InvalidNodeError("its aggregate_function or its post_transform is unknown")
     walk = _Walk(b, x, read_split_nodes(b.node), n_targets)
     raw = walk.aggregate(_AGGREGATES[aggregate_function])
-    return scores.transformed(raw, scores.TRANSFORMS[post_transform]).cast(x.dtype)
+    return scores.transformed(raw, _TRANSFORM_CODES[post_transform]).cast(x.dtype)
 
 
 @decomposition("TreeEnsembleRegressor", domain=ML, neutral=_TABLES)
@@ -89,17 +91,15 @@ def _two_classes(
     first = raw.slice(1, 0, 1)
     if voted <= {0} and len(base) < 2:
         margin = first + base.sum()
-        if is_probability:
-            result = scores.with_complement(b, margin)
-        else:
-            result = scores.with_opposite(b, margin, transform)
+        result = scores.for_both_classes(b, margin, transform, is_probability)
     else:
         if len(base) == 2 and 1 in voted:
-            both = scores.with_opposite(b, first + base[1], "NONE")
+            both = scores.for_both_classes(b, first + base[1], "NONE", is_probability=False)
         else:
             both = raw + [*base, 0, 0][:2]
         margin = both.slice(1, 1) if 1 in voted else both.slice(1, 0, 1)
-        result = scores.transformed(both, transform)
+        # A class without a vote shows no score.
+        result = scores.transformed(both * [0 in voted, 1 in voted], transform)
     is_second = margin > (0.5 if is_probability else 0)
     return [scores.either_label(b, is_second, labels if len(voted) == 1 else ()), result]
 

@@ -40,13 +40,13 @@ def gather_block_quantized(d: Draft) -> list[Name]:
 
 @recipe("MatMulBnb4", MICROSOFT, 0.6)
 def matmul_bnb4(d: Draft) -> list[Name]:
-    depth, width, transposes = d.pick(7, 16, 24), d.between(1, 5), d.pick(1, 1, 0)
+    """With transB=0, which is for training, the kernel reads the wrong elements."""
+    depth, width = d.pick(7, 16, 24), d.between(1, 5)
     return d.node(
-        _mild(d, *d.shape(1, 2), depth if transposes else width),
+        _mild(d, *d.shape(1, 2), depth),
         d.weight([-(-depth * width // 2)], T.UINT8),
         d.weight([-(-depth * width // 16)], T.FLOAT, (0.5, 2)),
         **{"K": depth, "N": width, "block_size": 16, "quant_type": d.between(0, 1)},
-        transB=transposes,
     )
 
 

@@ -209,7 +209,11 @@ def matmul_n_bits(d: Draft) -> list[Name]:
         d.weight([width, blocks, 2 * bits], T.UINT8),
         d.weight([width * blocks], dtype, (0.01, 0.1)),
     ]
-    operands += [d.weight([width * -(-blocks * bits // 8)], T.UINT8) if d.chance() else None, None]
+    groups = d.weight([depth], T.INT32, (0, blocks)) if bits == 4 and d.chance(0.3) else None
+    if groups is None and d.chance():
+        operands += [d.weight([width * -(-blocks * bits // 8)], T.UINT8), None]
+    else:
+        operands += [d.weight([width * blocks], dtype, (1, 3)) if d.chance(0.3) else None, groups]
     bias = d.weight([width], dtype) if d.chance(0.3) else None
     return d.node(*operands, bias, K=depth, N=width, bits=bits, block_size=16)
 
