@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from onnx_importer._builder import Builder, DeclinedError, Extent, Operation, Tensor, product
 from onnx_importer._graph import sizes
-from onnx_importer._ops.decomposition import decomposition, edit
+from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, edit
 
 
 @decomposition("Reshape")
@@ -49,28 +53,91 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
     for axis, (entry, size) in enumerate(zip(entries, b.node.y.shape, strict=True)):
         if isinstance(size, int):
             extents.append(size)
-        elif isinstance(entry, int) and entry == 0:
+        elif isinstance(entry, int) and entry == 0 and not allowzero:
             extents.append(data.extent(axis))
-        elif entry is not None and sizes.at_least(entry, 0):
+        elif entry is not None and entry != -1 and (-1 in entries or sizes.at_least(entry, 0)):
             extents.append(shape.entry(axis))
         else:
             given = shape.entry(axis)
             copies = not allowzero and axis < data.rank and entry != -1
-            extents.append(
-                given.equals(0).where(b.as_tensor(data.extent(axis)), given) if copies else given
-            )
+            extents.append(given + _is_zero(given) * data.extent(axis) if copies else given)
             doubtful.append(axis)
-    total = b.as_tensor(product(data.extents()))
-    if doubtful == [axis for axis, entry in enumerate(entries) if entry == -1]:
-        for axis in doubtful:
-            others = product([*extents[:axis], *extents[axis + 1 :]])
-            extents[axis] = total // b.as_tensor(others).apply("Max", 1)
-    else:
-        rest = total // b.as_tensor(product(extents)).apply("Abs").apply("Max", 1)
+    if -1 not in entries:
+        rest = _quotient(b, data.extents(), [b.as_tensor(product(extents)).apply("Abs")])
         for axis in doubtful:
             given = b.as_tensor(extents[axis])
-            extents[axis] = (given < 0).where(rest, given)
+            extents[axis] = (given < 0).where(b.as_tensor(rest), given)
+    elif (axis := entries.index(-1)) in doubtful:
+        extents[axis] = _quotient(b, data.extents(), [*extents[:axis], *extents[axis + 1 :]])
     return b.op("Reshape", data, b.vector(extents), allowzero=1)
+
+
+def _is_zero(number: Tensor) -> Tensor:
+    """Return 1 or 0. Plain arithmetic keeps sizes on the host, where Max and Less would not."""
+    return 1 // (number * number + 1)
+
+
+def _quotient(b: Builder, dividends: list[Extent], divisors: list[Extent]) -> Extent:
+    """Divide two products, after cancelling the factors that they share. A divisor of 0 is 1."""
+
+    def key(extent: Extent) -> object:
+        known = b.contents.vector(extent.value) if isinstance(extent, Tensor) else None
+        return known[0] if known and known[0] is not None else object()
+
+    keys, left = list(map(key, dividends)), []
+    for divisor in divisors:
+        if (size := key(divisor)) in keys:
+            del dividends[keys.index(size)], keys[keys.index(size)]
+        else:
+            left.append(divisor)
+    top, bottom = (math.prod(e for e in side if isinstance(e, int)) for side in (dividends, left))
+    common = math.gcd(top, bottom) or 1
+    result = product([top // common, *(e for e in dividends if isinstance(e, Tensor))])
+    divisor = product([bottom // common or 1, *(e for e in left if isinstance(e, Tensor))])
+    if isinstance(divisor, Tensor):
+        return result // (divisor + 1 // (divisor + 1))
+    return result if divisor == 1 else result // divisor
+
+
+def moved_entries(node: Operation) -> tuple[Tensor, list[int]] | None:
+    """Return a vector and the order of its entries, if the node takes them back from a matrix.
+
+    PyTorch's older exporter reorders the amounts of a Pad in that way.
+    """
+    steps, vector = [node], node.x
+    while (step := vector.made_by("Reshape", "Slice", "Transpose")) is not None and vector.rank > 1:
+        if step.op_type == "Slice" and not all(bound.is_known for bound in step.operands[1:]):
+            return None
+        steps.append(step)
+        vector = step.x
+    if len(steps) == 1 or vector.rank != 1 or not all(s.x.is_static for s in steps):
+        return None
+    order = np.arange(vector.size(0))
+    for step in reversed(steps):
+        if step.op_type == "Slice":
+            order = order[_cuts(step)]
+        elif step.op_type == "Transpose":
+            order = order.transpose(step.attr("perm"))
+        else:
+            order = order.reshape(step.y.sizes)
+    return vector, order.tolist()
+
+
+def _cuts(node: Operation) -> tuple[slice, ...]:
+    starts, ends = node.operand(1).ints(), node.operand(2).ints()
+    axes = node.operand(3).ints() if node.has(3) else range(len(starts))
+    steps = node.operand(4).ints() if node.has(4) else [1] * len(starts)
+    cuts = [slice(None)] * node.x.rank
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        cuts[axis] = slice(max(start, -node.x.size(axis)), end, step)
+    return tuple(cuts)
+
+
+@decomposition("Reshape", neutral={"allowzero": ANY_VALUE})
+def without_matrix(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
+    found = moved_entries(b.node)
+    assert found is not None
+    return b.vector([found[0].entry(index) for index in found[1]])
 
 
 @edit("Reshape", since=14)

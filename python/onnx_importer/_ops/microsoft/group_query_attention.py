@@ -71,8 +71,6 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
     qk_output: int = 0,  # 1 for the scores, and 2 for their softmax
 ) -> Results:
-    if qk_output and query_seqlens is not None:
-        raise unsupported(b.node, "both qk_output and query_seqlens")
     query, key, value = _split_operands(query, key, value, num_heads, kv_num_heads)
     query = _normalize(query, q_norm_weight, norms.q_norm_epsilon or norms.qk_norm_epsilon)
     key = _normalize(key, k_norm_weight, norms.k_norm_epsilon or norms.qk_norm_epsilon)
@@ -121,8 +119,7 @@ def group_query_attention(
     weights = _softmax(is_hidden.where(_MASKED_SCORE, scores), sink).cast(query.dtype)
     results = [_mix(weights, values.attended), keys.present, values.present]
     if qk_output:
-        is_real = (keys.positions < totals).unsqueeze(1, 2)
-        shown = weights if qk_output == 2 else is_real.where(scores, 0).cast(query.dtype)
+        shown = weights if qk_output == 2 else is_hidden.where(0, scores).cast(query.dtype)
         results.append(shown.slice(3, 0, longest))
     return results
 

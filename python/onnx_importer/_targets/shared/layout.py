@@ -68,6 +68,14 @@ def _infers_among_dynamic_sizes(n: Operation) -> bool:
     return -1 in (n.builder.contents.vector(n.operand(1).value) or ())
 
 
+def _flattens_matrix_of_sizes(n: Operation) -> bool:
+    if n.x.dtype != T.INT64 or n.x.rank != 2 or n.y.rank != 1 or not n.y.is_static:
+        return False
+    found = reshape.moved_entries(n) if 0 < n.y.size(0) <= 16 else None
+    entries = () if found is None else n.builder.contents.vector(found[0].value) or ()
+    return any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
 def _may_cut(n: Operation) -> bool:
     pads = n.builder.contents.vector(n.operand(1).value) if n.has(1) else n.attr("pads", ())
     return pads is None or not all(pad is not None and sizes.at_least(pad, 0) for pad in pads)
@@ -127,6 +135,14 @@ LIMITS = (
         why="the bounds of a backward Slice are misplaced",
         when=_misplaces_backward_bounds,
         fixes=[slice.as_gather],
+    ),
+    Limit(
+        id="sizes-in-matrix",
+        on=operators("Reshape"),
+        effect=Effect.FAILS,
+        why="sizes cannot be followed through a matrix",
+        when=_flattens_matrix_of_sizes,
+        fixes=[reshape.without_matrix],
     ),
     Limit(
         id="reshape-inferred-size",

@@ -202,8 +202,10 @@ def split_trees(d: Draft) -> list[Name]:
         "leaf_weights": _floats(d, leaves),
         "membership_values": members,
     }
+    # ONNX Runtime drops a number's fraction before it looks for it in a set.
+    whole = d.numbers.integers(-3, 9, (4, _FEATURES)).astype(numpy_dtype(dtype))
     return d.node(
-        _tree_input(d, dtype),
+        d.tensor([d.sized(4), _FEATURES], dtype, whole) if members else _tree_input(d, dtype),
         tree_roots=roots,
         nodes_modes=from_array(np.array(modes, np.uint8)),
         nodes_featureids=[d.between(0, _FEATURES - 1) for _ in inner],
