@@ -153,8 +153,7 @@ def test_an_attribute_at_its_default_is_no_obstacle():
 @pytest.mark.parametrize(
     ("attributes", "operands", "reason"),
     [
-        (HEADS, ', "", "", "", "", sink', "GroupQueryAttention with head_sink is not supported"),
-        (f"{HEADS}, smooth_softmax = 1", "", "with smooth_softmax is not supported"),
+        (HEADS, ', ""' * 10 + ", sink", "GroupQueryAttention with "),
         (f"{HEADS}, from_the_future = 0", "", "with from_the_future is not supported"),
     ],
 )

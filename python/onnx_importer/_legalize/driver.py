@@ -51,7 +51,7 @@ def legalize(
     for (limit, operator), names in rewriter.rewritten.items():
         _note(limit, operator, names, report)
     for (code, message), nodes in rewriter.warnings.items():
-        names = (node.name for node in nodes)
+        names = [node.name for node in nodes]
         report.warning(f"{message}, in {describe_nodes(nodes)}", code=code, nodes=names)
     return outcome.findings
 

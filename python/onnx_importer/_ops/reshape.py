@@ -47,7 +47,7 @@ def depth_to_space(b: Builder, x: Tensor, *, blocksize: int, mode: str) -> Tenso
 @decomposition("Reshape", since=14)
 def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     """Work out what each 0 and -1 stands for."""
-    entries = b.contents.vector(shape.value) or [None] * shape.size(0)
+    entries = b.contents.vector(shape.value) or (None,) * shape.size(0)
     extents: list[Extent] = []
     doubtful = []
     for axis, (entry, size) in enumerate(zip(entries, b.node.y.shape, strict=True)):
