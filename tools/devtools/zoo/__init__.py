@@ -1,0 +1,1 @@
+"""The model zoo: small exports of real architectures, and published models."""
