@@ -64,6 +64,14 @@ def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
         )
 
 
+def iree_outputs(result, feeds):
+    with tempfile.TemporaryDirectory() as directory:
+        module, binary = Path(directory, "module.mlirbc"), Path(directory, "module.vmfb")
+        result.save(module)
+        iree.compile_module(module, binary)
+        return iree.run_module(binary, list(feeds.values()))
+
+
 def assert_matches(
     model, *feed_sets, reference=onnxruntime_outputs, rtol=1e-3, atol=1e-4, **options
 ):

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 
@@ -10,9 +11,14 @@ COMMAND = [sys.executable, "-m", "onnx_importer"]
 
 def start(*arguments, limits=None, command=COMMAND, **settings):
     def set_limits():
+        # A shell ignores some of these for a job in the background.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         for kind, limit in (limits or {}).items():
             resource.setrlimit(kind, (limit, limit))
 
+    settings = {"stdin": subprocess.DEVNULL, **settings}
     settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **settings}
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     return subprocess.Popen(

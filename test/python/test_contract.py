@@ -153,7 +153,7 @@ def test_an_attribute_at_its_default_is_no_obstacle():
 @pytest.mark.parametrize(
     ("attributes", "operands", "reason"),
     [
-        (HEADS, ', ""' * 10 + ", sink", "GroupQueryAttention with "),
+        (HEADS, ', ""' * 10 + ", sink", "GroupQueryAttention with operand 17 is not supported"),
         (f"{HEADS}, from_the_future = 0", "", "with from_the_future is not supported"),
     ],
 )

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from models import floats
-from numeric import assert_form, form
+from models import floats, messages, parse
+from numeric import assert_form, assert_outputs, form, iree_outputs, onnxruntime_outputs
+from onnx_importer import import_model
 
 RNG = np.random.default_rng(0)
 SCALES = {"s": np.float32(0.02), "t": np.float32(0.05), "z": np.uint8(120), "zi": np.int8(3)}
@@ -241,3 +242,27 @@ BY_FORMULA = [
 @pytest.mark.sampled(14)
 def test_numbers(case):
     assert_form(case)
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [("com.microsoft.BeamSearch", "decoder"), ("com.microsoft.nchwc.ReorderInput", "optimi")],
+)
+def test_an_operator_that_is_no_computation_names_the_file_to_import(call, advice):
+    warning = messages(
+        import_model(parse(f"(int32[1, 4] x) => (int32[1, 4] y) {{ y = {call}(x) }}"))
+    )
+    assert "will not compile" in warning
+    assert "import the" in warning
+    assert advice in warning
+
+
+def test_zero_points_beside_group_indices_are_ignored_as_in_onnxruntime():
+    text = """(float[B, 32] x) => (float[] y) {
+        y = com.microsoft.MatMulNBits<K = 32, N = 3, bits = 4, block_size = 16>(x, w, s, z, g)
+    }"""
+    arrays = {"w": random_bytes(3, 2, 8), "s": floats(6), "z": random_bytes(3)}
+    model, feeds = parse(text, g=np.int32([0, 1] * 16), **arrays), {"x": floats(2, 32)}
+    result = import_model(model)
+    assert "zero-points-ignored" in [item.code for item in result.diagnostics]
+    assert_outputs(iree_outputs(result, feeds), onnxruntime_outputs(model, feeds))

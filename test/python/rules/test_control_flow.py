@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from numeric import assert_form, form
+from models import parse
+from numeric import assert_form, assert_outputs, form, iree_outputs
+from onnx_importer import import_model
 
 DOUBLE_UNTIL_100 = """<body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w {more}) {{
     w = Add(v, v)
@@ -252,3 +254,18 @@ OTHERS = [
 @pytest.mark.sampled(7)
 def test_numbers(case):
     assert_form(case)
+
+
+def test_an_assumed_branch_is_checked_at_run_time():
+    text = """(float[N, M] x) => (float[N] y) <int64[1] one = {1}> {
+        width = Shape<start = 1>(x)
+        is_column = Equal(width, one)
+        z = If(is_column) <
+            then_branch = t() => (a) { a = Squeeze(x, one) },
+            else_branch = e() => (b) { b = Identity(x) }>
+        y = Relu(z)
+    }"""
+    result = import_model(parse(text))
+    assert_outputs(iree_outputs(result, {"x": np.float32([[1], [-2]])}), [np.float32([1, 0])])
+    with pytest.raises(RuntimeError, match=r"(?i)squeeze|assert|precondition"):
+        iree_outputs(result, {"x": np.ones((2, 3), np.float32)})

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
-import io
+import os
 import sys
 import tempfile
 import warnings
@@ -23,7 +22,8 @@ _SECONDS = 300
 
 
 def _make(source: ModuleType, name: str, folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stdout(io.StringIO()):
+    os.dup2(2, 1)  # a child's stderr is discarded, and the exporters print whole graphs
+    with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.onnx")
         input_sets = [_usable(path, feeds) for feeds in source.export(*name.split("."), path)]
         onnx.save(onnx.load(path), folder / f"{name}.onnx")
