@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
 from onnx_importer._reporting.errors import OnnxImportError, internal_errors
-from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._settings.options import ImportOptions, Source, StrPath
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
     from torch_mlir import ir
 
     from onnx_importer._pipeline import Imported
 
 
 def import_model(
-    model: StrPath | ModelProto,
+    model: Source,
     options: ImportOptions | None = None,
     *,
     context: ir.Context | None = None,
 ) -> ImportResult:
-    """Import an ONNX file, or a ModelProto, which is left as it is.
+    """Import an ONNX file, a ModelProto, which is left as it is, its bytes, or a binary stream.
 
     The result's module belongs to `context` if one is given. Large weights are not read, so
     the model's files must stay in place for as long as the result is used.
@@ -44,6 +44,7 @@ class ImportResult:
         self._context = context
         self._module: ir.Module | None = None
         self._fingerprint = b""
+        weakref.finalize(self, imported.model.file.weights.close)
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:

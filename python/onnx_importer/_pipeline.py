@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnx import ModelProto
-
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
 from onnx_importer._graph.model import Model
 from onnx_importer._infer import Inference
@@ -14,7 +12,7 @@ from onnx_importer._load import load
 from onnx_importer._prepare import prepare
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted
-from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._targets import Target, find_target
 from onnx_importer._write import Progress, Request, write_outputs
@@ -35,7 +33,7 @@ class Imported:
 
 
 def run_pipeline(
-    source: StrPath | ModelProto,
+    source: Source,
     options: ImportOptions,
     report: Report,
     target: Target | None = None,

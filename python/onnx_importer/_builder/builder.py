@@ -14,7 +14,12 @@ import numpy as np
 from onnx import TensorProto, defs
 
 from onnx_importer._builder.operation import Operation
-from onnx_importer._builder.refusals import FaultyRuleError, InvalidNodeError, NeedsOpsetError
+from onnx_importer._builder.refusals import (
+    DeclinedError,
+    FaultyRuleError,
+    InvalidNodeError,
+    NeedsOpsetError,
+)
 from onnx_importer._builder.tensor import Extent, Tensor
 from onnx_importer._graph.attributes import Attributes, constant_attributes, make_attributes
 from onnx_importer._graph.editing import Cloner
@@ -61,6 +66,7 @@ class Builder:
         self._graph = sweep.model.graph if replaced is None else replaced.graph
         self._earlier = earlier or {}
         self._shared: dict[NodeKey, Node] = {}
+        self._floor = sweep.model.budget.floor()
 
     @property
     def node(self) -> Operation:
@@ -252,7 +258,15 @@ class Builder:
 
     def _append(self, node: Node) -> None:
         self.nodes.append(node)
+        self.spend(1 + sum(1 for graph in node.subgraphs.values() for _ in graph.walk()))
         self.sweep.visit(node)
+
+    def spend(self, units: int) -> None:
+        """Count work, in nodes. A decomposition does so itself before it builds a large table."""
+        budget = self.sweep.model.budget
+        if budget.left - units < self._floor:
+            raise DeclinedError("its rewrite would be too large for a model of this size")
+        budget.spend(units)
 
 
 def _next_version(op_type: str, opset: int) -> int:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from onnx_importer._cli.terminal import tell
+from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.options import TARGET_NAMES, ImportOptions
 
 _EXAMPLES = """\
@@ -230,7 +232,10 @@ def _seconds(text: str) -> float:
 
 
 def _named_file(text: str) -> tuple[str, Path]:
-    name, path = _split(text, "NAME=FILE.npy", r"(.+?)=(.+)")
+    """Either side may have an "=", so the first split that names a file wins."""
+    first = _split(text, "NAME=FILE.npy", r"(.+?)=(.+)")
+    splits = ((text[:at], text[at + 1 :]) for at in range(1, len(text)) if text[at] == "=")
+    name, path = next((pair for pair in splits if os.path.exists(pair[1])), first)
     return name, Path(path)
 
 
@@ -238,5 +243,8 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from onnx_importer._cli.version import describe_versions
 
-        print(describe_versions())
+        try:
+            tell(describe_versions())
+        except OnnxImportError as error:
+            parser.exit(1, f"error: {error}\n")
         parser.exit()

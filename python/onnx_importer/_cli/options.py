@@ -40,9 +40,9 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
 
 
 def _read_array(path: Path) -> Array:
-    with os_errors(f"read {quote(path)}"), path.open("rb") as file:
+    with os_errors(f"read {quote(path)}"):
         try:
-            return np.lib.format.read_array(file, allow_pickle=False)
+            return np.lib.format.open_memmap(path, "r")
         except (ValueError, EOFError) as error:
             raise OnnxImportError(
                 f"{quote(path)} is not a .npy file of numbers\nWrite it with numpy.save.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import signal
@@ -17,6 +18,7 @@ from onnx_importer._reporting.errors import InternalError, OnnxImportError, inte
 
 
 def run() -> NoReturn:
+    atexit.register(_drop_unwritten_output)
     args = parse_arguments()
     if args.output_dir is None:
         gc.disable()  # one import makes few cycles, and very many objects to scan for them
@@ -33,6 +35,15 @@ def run() -> NoReturn:
             say("".join(traceback.format_exception(error.__cause__)))
     gc.freeze()  # spares the interpreter a last scan of everything
     sys.exit(status)
+
+
+def _drop_unwritten_output() -> None:
+    """The failure has been reported. Python would try again as it ends, and complain."""
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _die(number: int) -> NoReturn:

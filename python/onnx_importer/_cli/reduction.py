@@ -13,7 +13,7 @@ from contextlib import closing
 from onnx_importer._cli.arguments import parse_arguments
 from onnx_importer._cli.options import options_from
 from onnx_importer._cli.single import request_from
-from onnx_importer._cli.terminal import is_shown, say
+from onnx_importer._cli.terminal import is_shown, say, tell
 from onnx_importer._pipeline import Imported, run_pipeline
 from onnx_importer._proto.graphs import operator_name
 from onnx_importer._reduce import Case, Files, Judge, Reduction, Store, TimeIsUpError, first_case
@@ -60,7 +60,7 @@ def reduce_with_messages(args: argparse.Namespace) -> None:
             show("validating", case)
             if (failure := _first_failure(args, case, judge)) is None:
                 if not args.quiet:
-                    print("IREE and ONNX Runtime agree, so there is nothing to reduce.")
+                    tell("IREE and ONNX Runtime agree, so there is nothing to reduce.")
                 return
             if not args.quiet:
                 say(failure.message)
@@ -71,8 +71,8 @@ def reduce_with_messages(args: argparse.Namespace) -> None:
                 say("The time limit has passed. Run --reduce on the result to go on.")
             finally:  # also on an interrupt
                 written = [quote(path) for path in files.save(reduction.best, store)]
-                print(f"wrote {listing(written)}: {_describe(reduction.best)}")
-                print(_instructions(args, files, reduction, judge), flush=True)
+                tell(f"wrote {listing(written)}: {_describe(reduction.best)}")
+                tell(_instructions(args, files, reduction, judge))
     raise OnnxImportError(reduction.failure.message, code=reduction.failure.code)
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from onnx_importer._cli.options import options_from
-from onnx_importer._cli.terminal import ProgressBar, is_shown, say
+from onnx_importer._cli.terminal import ProgressBar, is_shown, say, tell
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
 from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._tensors.weights import DataFile
 from onnx_importer._write import Progress, Request
 
 
@@ -28,7 +30,7 @@ def import_with_messages(args: argparse.Namespace) -> None:
 
     def show_result(line: str) -> None:
         if not args.quiet:
-            (say if to_stdout else print)(line)
+            (say if to_stdout else tell)(line)
 
     to_stdout = args.output_file in (None, "", "-", "/dev/stdout")
     # A bar would be mixed into a module that is printed to the same terminal.
@@ -43,13 +45,12 @@ def import_one(
     progress: Progress | None,
     show_result: Callable[[str], None],
 ) -> None:
-    options = options_from(args)
+    request, options = request_from(args), options_from(args)
     if args.validate:
         from onnx_importer import _validate
 
         _validate.require_extra()
     imported = run_pipeline(args.input_file, options, report)
-    request = request_from(args)
     imported.write(request, progress)
     if args.validate:
         with report.stage("validate"), scratch_directory(options, report) as directory:
@@ -73,7 +74,9 @@ def request_from(args: argparse.Namespace) -> Request:
         args.mlir_print_debuginfo,
         parameters,
         args.depfile,
-        other_inputs,
+        [DataFile(str(path), path.stat()) for path in other_inputs if os.path.isfile(path)],
+        rechecks_sources=True,
+        strict=args.strict,
     )
 
 

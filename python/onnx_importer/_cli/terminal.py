@@ -1,4 +1,4 @@
-"""Messages and progress, both on stderr."""
+"""Results on standard output, and messages and progress on stderr."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from onnx_importer._reporting.diagnostics import Diagnostic
+from onnx_importer._reporting.errors import os_errors
 
 _DELAY_SECONDS = 0.5  # quick work shows no bar
 
@@ -17,6 +18,15 @@ def say(message: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):  # a closed stderr must not fail the import
             print(message, file=sys.stderr, flush=True)
+
+
+def tell(result: str) -> None:
+    """Print a result on standard output."""
+    with os_errors("write standard output"):
+        if sys.stdout is None or sys.stdout.closed:
+            raise OSError("it is closed")
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(result.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def is_shown(diagnostic: Diagnostic, args: argparse.Namespace) -> bool:

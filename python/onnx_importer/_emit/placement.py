@@ -13,7 +13,7 @@ from onnx_importer._graph.operands import value_operands
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, printable, quote
 from onnx_importer._settings.options import ImportOptions
-from onnx_importer._tensors.weights import element_count, is_stub
+from onnx_importer._tensors.weights import element_count, is_large
 
 _WIDE_FLOATS = (TensorProto.DOUBLE, TensorProto.COMPLEX128)
 _PASS_THROUGH = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
@@ -74,8 +74,8 @@ def _read_by_lowerings(model: Model) -> set[Value]:
     while pending:
         producer = pending.pop().producer
         for value in producer.inputs if producer and producer.op_type in _PASS_THROUGH else ():
-            is_large = value is not None and value.tensor is not None and is_stub(value.tensor)
-            if value is not None and value not in found and not is_large:
+            is_weight = value is not None and value.tensor is not None and is_large(value.tensor)
+            if value is not None and value not in found and not is_weight:
                 found.add(value)
                 pending.append(value)
     for node in nodes:

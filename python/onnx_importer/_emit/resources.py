@@ -11,7 +11,7 @@ from onnx_importer._emit import spelling
 from onnx_importer._proto.names import UniqueNames
 from onnx_importer._tensors import layout
 from onnx_importer._tensors.mapping import MappedFiles
-from onnx_importer._tensors.weights import WeightStore, is_stub
+from onnx_importer._tensors.weights import WeightStore, is_large, is_stub
 
 _LONGEST_KEY = 200
 _ALIGNMENT = 8
@@ -28,6 +28,7 @@ class Resources:
         self.tensors: dict[str, TensorProto] = {}
         self._elides = elides
         self._keys = UniqueNames()
+        self._shared: dict[str | None, str] = {}
 
     def spell(self, name: str, tensor: TensorProto) -> str:
         if tensor.data_type == TensorProto.STRING:
@@ -36,11 +37,16 @@ class Resources:
         return self._resource(key, tensor) if key in self.tensors else _named(key, tensor)
 
     def key(self, name: str, tensor: TensorProto) -> str:
-        """Return the key of a new resource."""
-        if self._elides and is_stub(tensor):
+        """Return the key of its resource. The copies that inlining makes of a weight share one."""
+        if self._elides and is_large(tensor):
             return self._keys.fresh(f"__elided__{identifier(name)}")
+        place = tensor.external_data[0].value if is_stub(tensor) else None
+        if place in self._shared:
+            return self._shared[place]
         key = self._keys.fresh(identifier(name))
         self.tensors[key] = tensor
+        if place is not None:
+            self._shared[place] = key
         return key
 
     def _resource(self, key: str, tensor: TensorProto) -> str:
@@ -59,6 +65,7 @@ class MappedResources(Resources):
         super().__init__(elides)
         self._weights = weights
         self._files = MappedFiles()
+        self._made: dict[str, ir.Attribute] = {}
 
     def _resource(self, key: str, tensor: TensorProto) -> str:
         return f'@"{key}"'
@@ -79,7 +86,12 @@ class MappedResources(Resources):
             return ir.ArrayAttr.get([self._with_data(item) for item in attribute])
         if not isinstance(attribute, ir.FlatSymbolRefAttr):
             return attribute
-        tensor = self.tensors[attribute.value]
+        if attribute.value not in self._made:
+            self._made[attribute.value] = self._make(attribute.value)
+        return self._made[attribute.value]
+
+    def _make(self, key: str) -> ir.Attribute:
+        tensor = self.tensors[key]
         data = self._weights.data(tensor)
         buffer: bytes | memoryview
         if isinstance(data, bytes):
@@ -91,7 +103,7 @@ class MappedResources(Resources):
             alignment = min(data.offset & -data.offset or _ALIGNMENT, _ALIGNMENT)
         tensor_type = ir.Type.parse(spelling.builtin_type(tensor.data_type, tensor.dims[:]))
         return ir.DenseResourceElementsAttr.get_from_buffer(
-            buffer, attribute.value, tensor_type, alignment=alignment
+            buffer, key, tensor_type, alignment=alignment
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from onnx_importer._graph.budget import Budget
 from onnx_importer._graph.nodes import Graph
 from onnx_importer._graph.types import ValueType
 from onnx_importer._proto.model_file import ModelFile
@@ -15,6 +16,7 @@ class Model:
     opsets: dict[str, int]
     signature: dict[str, ValueType]  # the file's inputs and outputs, with its names for sizes
     file: ModelFile
+    budget: Budget
 
     @property
     def opset(self) -> int:

@@ -7,30 +7,29 @@ Any other value is an array if all of it is known, and else None.
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-from onnx import GraphProto, TensorProto, ValueInfoProto, helper
+from onnx import TensorProto
 
 from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import NOT_COMPUTED, Node, Value
-from onnx_importer._graph.operands import is_random
-from onnx_importer._graph.to_proto import node_to_proto, placeholders
-from onnx_importer._infer import vectors
+from onnx_importer._graph.nodes import NOT_COMPUTED, Node, Value, describe_node
+from onnx_importer._infer import evaluation, vectors
 from onnx_importer._infer.vectors import Vector
-from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import one_line
+from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS, WORK_PER_FOLD
 from onnx_importer._tensors.arrays import Array, numpy_dtype, to_array
 from onnx_importer._tensors.dtypes import DTYPES
-from onnx_importer._tensors.weights import is_stub
 
 Known: TypeAlias = Vector | Array | None
 
 
 class Contents:
-    def __init__(self, model: Model, reads_shapes: bool) -> None:
+    def __init__(self, model: Model, reads_shapes: bool, report: Report) -> None:
+        self._report = report
         self._model = model
         self._reads_shapes = reads_shapes
         # Equal Constant nodes share one tensor. Holding it keeps its id from being used again.
@@ -89,8 +88,10 @@ class Contents:
 
     def _literal(self, tensor: TensorProto) -> Known:
         if id(tensor) not in self._literals:
-            is_readable = not is_stub(tensor) and tensor.data_type != TensorProto.STRING
-            known = _from_array(to_array(tensor), tensor.data_type) if is_readable else None
+            small = self._model.file.weights.resident(tensor)
+            known = None
+            if small is not None and tensor.data_type != TensorProto.STRING:
+                known = _from_array(to_array(small), tensor.data_type)
             self._literals[id(tensor)] = tensor, known
         return self._literals[id(tensor)][1]
 
@@ -110,31 +111,19 @@ class Contents:
 
     def _evaluate(self, value: Value, node: Node) -> Known:
         expected, read = types.innermost(value.type), _read_by(node)
-        arrays = {operand: self.array(operand) for operand in read}
-        if is_random(node) or any(array is None for array in arrays.values()):
+        arrays = {operand: array for operand in read if (array := self.array(operand)) is not None}
+        if len(arrays) < len(set(read)) or not evaluation.is_cheap(node, value, arrays):
             return None
         if expected.dtype not in DTYPES or expected.dtype == TensorProto.STRING:
             return None
-        # Over a second to import, and plain shape arithmetic never gets here.
-        from onnx.reference import ReferenceEvaluator
-
-        inputs, outputs = placeholders("x", node.inputs), placeholders("y", node.outputs)
-        proto = node_to_proto(node, inputs, outputs)
-        if node.op_type == "CastLike":
-            proto.op_type = "Cast"
-            proto.attribute.append(helper.make_attribute("to", expected.dtype))
-            del proto.input[1:]
-        feeds = dict(zip(filter(None, proto.input), (arrays[item] for item in read), strict=True))
-        graph = GraphProto(
-            node=[proto],
-            input=[ValueInfoProto(name=name) for name in feeds],
-            output=[ValueInfoProto(name=outputs[node.outputs.index(value)])],
-        )
+        if self._model.budget.left < WORK_PER_FOLD:
+            return None
+        self._model.budget.spend(WORK_PER_FOLD)
         try:
-            with warnings.catch_warnings(action="ignore"):
-                (result,) = ReferenceEvaluator(graph, opsets=self._model.opsets).run(None, feeds)
-                array = np.asarray(result).astype(numpy_dtype(expected.dtype))
-        except Exception:  # what the evaluator cannot do stays in the graph
+            array = evaluation.evaluate(node, value, [arrays[v] for v in read], self._model.opsets)
+        except Exception as error:  # what the evaluator cannot do stays in the graph
+            message = f"did not fold {describe_node(node)}: {one_line(error)}"
+            self._report.note(message, code="not-inferred", nodes=[node.name])
             return None
         fits = not types.contradicts(expected, types.TensorType(0, array.shape))
         is_usable = fits and array.size <= MAX_FOLDED_ELEMENTS

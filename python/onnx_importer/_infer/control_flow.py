@@ -13,6 +13,7 @@ from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType, Wrap
 from onnx_importer._infer.contents import Contents
 
 VisitGraph = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
+_PATIENT_ROUNDS = 12  # real loops settle in two or three
 
 
 class ControlFlow:
@@ -59,7 +60,10 @@ class ControlFlow:
             )
         ]
         carried, rest = self._fixed_point(
-            body.inputs[2:], initial, lambda state: self._visit_graph(body, [*counters, *state])[1:]
+            body.inputs[2:],
+            body.outputs[1:],
+            initial,
+            lambda state: self._visit_graph(body, [*counters, *state])[1:],
         )
         trips = self._trip_count(node)
         return [*carried, *(_with_axis(item, 0, trips) for item in rest)]
@@ -89,6 +93,7 @@ class ControlFlow:
             slices.append(TensorType(operand.dtype, tuple(dims)))
         carried, rest = self._fixed_point(
             body.inputs[:states],
+            body.outputs,
             operands[:states],
             lambda state: self._visit_graph(body, [*state, *slices]),
         )
@@ -98,19 +103,53 @@ class ControlFlow:
     def _fixed_point(
         self,
         arguments: list[Value],
+        updates: list[Value],
         initial: list[ValueType],
         iterate: Callable[[list[ValueType]], list[ValueType]],
     ) -> tuple[list[ValueType], list[ValueType]]:
         """Widen the carried types until they hold in every iteration. Return the rest too."""
         pairs = zip(arguments, initial, strict=False)
         state = [types.join(first, self._widened.get(value, first)) for value, first in pairs]
+        rounds = 0
         while True:
             results = iterate(state)
             widened = [*map(types.join, state, results), *state[len(results) :]]
             if widened == state:
                 self._widened.update(zip(arguments, state, strict=False))
                 return state, results[len(state) :]
+            rounds += 1
+            if rounds % _PATIENT_ROUNDS == 0:
+                # A change that moves along by one value in each round would take quadratic time.
+                changed = [a for a, x, y in zip(arguments, state, widened, strict=False) if x != y]
+                reached = _reached(changed, dict(zip(arguments, updates, strict=False)))
+                for index, argument in enumerate(arguments[: len(widened)]):
+                    if argument in reached:
+                        widened[index] = _vaguer(widened[index], rounds > _PATIENT_ROUNDS)
             state = widened
+
+
+def _reached(start: list[Value], updates: dict[Value, Value]) -> set[Value]:
+    """Return the values that these can affect, in any later iteration."""
+    next_arguments: dict[Value, list[Value]] = {}
+    for argument, update in updates.items():
+        next_arguments.setdefault(update, []).append(argument)
+    body = {user for update in updates.values() for user in update.uses if isinstance(user, Graph)}
+    found, pending = set[Value](), list(start)
+    while pending:
+        if (value := pending.pop()) in found:
+            continue
+        found.add(value)
+        pending += next_arguments.get(value, ())
+        for user in value.uses:
+            node = user if isinstance(user, Node) else None if user in body else user.owner
+            pending += () if node is None else node.results
+    return found
+
+
+def _vaguer(item: ValueType, drops_rank: bool) -> ValueType:
+    if drops_rank and isinstance(item, TensorType):
+        return TensorType(item.dtype, None)
+    return types.with_dims(item, lambda _: None)
 
 
 def is_counted(loop: Node, contents: Contents) -> bool:

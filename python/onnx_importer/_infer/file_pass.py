@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +14,8 @@ from onnx_importer._graph.nodes import Node, Value
 from onnx_importer._graph.types import UNKNOWN, ValueType
 from onnx_importer._proto.graphs import replace_all, subgraphs
 from onnx_importer._proto.model_file import ModelFile
-from onnx_importer._reporting.errors import os_errors, quote
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import one_line, os_errors, quote
 from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
 
 
@@ -43,17 +46,31 @@ class FileTypes:
         return {value.name: value.type for value in (*graph.input, *graph.value_info[:])}
 
 
-def infer_through_files(file: ModelFile, directory: Path) -> FileTypes:
+def infer_through_files(file: ModelFile, directory: Path, report: Report) -> FileTypes:
     source, result = directory / "graph.onnx", directory / "inferred.onnx"
     with os_errors(f"write temporary files in {quote(directory.parent)}", TEMP_DIR_REMEDY):
         source.write_bytes(_plain_part(file).SerializeToString())
         try:
             # The sweep propagates data instead: onnx would spend memory on each element of
             # every vector, whatever its size.
-            shape_inference.infer_shapes_path(source, result)
-        except (shape_inference.InferenceError, checker.ValidationError, ValueError):
+            with _plain_name(source, "rb") as given, _plain_name(result, "wb") as inferred:
+                shape_inference.infer_shapes_path(given, inferred)
+        except (shape_inference.InferenceError, ValueError, checker.ValidationError) as error:
+            if "Unable to save" in str(error):
+                raise OSError("onnx could not write all of its result") from error
+            report.note(f"onnx's inference stopped: {one_line(error)}", code="not-inferred")
             return FileTypes(source.read_bytes())  # the sweep names the node at fault
         return FileTypes(result.read_bytes())
+
+
+@contextmanager
+def _plain_name(path: Path, mode: str) -> Iterator[Path]:
+    """onnx takes only names that are UTF-8."""
+    if str(path).isascii():
+        yield path
+    else:
+        with path.open(mode) as file:
+            yield Path(f"/dev/fd/{file.fileno()}")
 
 
 def _plain_part(file: ModelFile) -> ModelProto:

@@ -19,8 +19,10 @@ class Inference:
         self._model = model
         self._checks = options.check
         self._report = report
-        self._file_types = infer_through_files(model.file, scratch)
-        self.sweep = Sweep(model, options.data_prop)
+        self.sweep = Sweep(model, options.data_prop, report)
+        # The sweep goes first, since it refuses the ranks on which onnx would spend gigabytes.
+        self.sweep.visit_graph(model.graph)
+        self._file_types = infer_through_files(model.file, scratch, report)
 
     def update(self) -> None:
         """Type the nodes that are new, or whose operands have changed."""

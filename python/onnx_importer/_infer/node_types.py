@@ -17,16 +17,18 @@ from onnx_importer._graph.nodes import Node
 from onnx_importer._graph.operands import VALUE_OPERANDS
 from onnx_importer._graph.sizes import Expression
 from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
-from onnx_importer._infer import operators
+from onnx_importer._infer import operators, ranks
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.registry import ask_registry
 from onnx_importer._infer.schemas import SchemaTypes
+from onnx_importer._reporting.diagnostics import Report
 
 
 class NodeTypes:
     """Works each distinct node out once, since real graphs repeat themselves."""
 
-    def __init__(self, model: Model, contents: Contents) -> None:
+    def __init__(self, model: Model, contents: Contents, report: Report) -> None:
+        self._report = report
         self._opsets = model.opsets
         self._contents = contents
         self._schemas = SchemaTypes(model, contents)
@@ -49,12 +51,14 @@ class NodeTypes:
         return found
 
     def _work_out(self, node: Node) -> list[ValueType]:
+        ranks.check_operands(node)
         theirs = self._schemas.infer(node)
         ours = operators.infer(node, self._contents)
         found = [_merge(*pair) for pair in zip_longest(ours or (), theirs, fillvalue=UNKNOWN)]
         if ours is None and not (found and types.is_ranked(found[0])):
-            others = ask_registry(node, self._contents, self._opsets)
+            others = ask_registry(node, self._contents, self._opsets, self._report)
             found = [types.refine(*pair) for pair in zip_longest(found, others, fillvalue=UNKNOWN)]
+        ranks.check_types(node, found)
         return list(map(_as_sizes, found))
 
 

@@ -7,18 +7,22 @@ from collections.abc import Mapping
 from onnx import GraphProto, ValueInfoProto
 
 from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node
+from onnx_importer._graph.nodes import Node, describe_node
 from onnx_importer._graph.to_proto import node_to_proto, placeholders
 from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.schemas import SizeNames
 from onnx_importer._proto.schemas import MICROSOFT, ML
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import one_line
 from onnx_importer._tensors.arrays import from_array
 
 _DOMAINS = ("", ML, MICROSOFT)
 
 
-def ask_registry(node: Node, contents: Contents, opsets: Mapping[str, int]) -> list[ValueType]:
+def ask_registry(
+    node: Node, contents: Contents, opsets: Mapping[str, int], report: Report
+) -> list[ValueType]:
     operands = {f"x{i}": value for i, value in enumerate(node.inputs) if value is not None}
     are_tensors = all(isinstance(value.type, TensorType) for value in operands.values())
     has_rank = any(types.is_ranked(value.type) for value in operands.values())
@@ -46,7 +50,9 @@ def ask_registry(node: Node, contents: Contents, opsets: Mapping[str, int]) -> l
     try:
         (loaded,) = onnx_ir.from_proto(graph)
         function(context, loaded)
-    except Exception:  # whatever goes wrong, the types so far stand
+    except Exception as error:  # whatever goes wrong, the types so far stand
+        message = f"onnx-shape-inference cannot type {describe_node(node)}: {one_line(error)}"
+        report.note(message, code="not-inferred", nodes=[node.name])
         return []
 
     def size(dim: int | onnx_ir.SymbolicDim) -> Dim:

@@ -19,16 +19,17 @@ from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.control_flow import ControlFlow
 from onnx_importer._infer.node_types import NodeTypes
 from onnx_importer._infer.schemas import MisfitError
+from onnx_importer._reporting.diagnostics import Report
 
 
 class Sweep:
-    def __init__(self, model: Model, reads_shapes: bool) -> None:
+    def __init__(self, model: Model, reads_shapes: bool, report: Report) -> None:
         self.model = model
-        self.contents = Contents(model, reads_shapes)
+        self.contents = Contents(model, reads_shapes, report)
         self.misfits: dict[Node, MisfitError] = {}
         self.contradicted: dict[Value, None] = {}  # those whose declared type is stale
         self.has_used_declared = False
-        self._node_types = NodeTypes(model, self.contents)
+        self._node_types = NodeTypes(model, self.contents, report)
         self._control_flow = ControlFlow(model, self.contents, self.visit_graph)
 
     def visit_graph(self, graph: Graph, arguments: Sequence[ValueType] = ()) -> list[ValueType]:

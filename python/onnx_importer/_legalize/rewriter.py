@@ -37,6 +37,7 @@ from onnx_importer._reporting.errors import (
 from onnx_importer._targets import Limit, limits_for
 
 _MAX_GENERATIONS = 64  # real rewrites nest a few deep
+_NOT_OF_THE_RULE = (OnnxImportError, MemoryError, RecursionError)
 
 
 @dataclass
@@ -143,7 +144,7 @@ class Rewriter:
                 raise FaultyRuleError(f"it gave a {type(verdict).__name__}, not True or False")
         except UnknownError as unknown:
             return Finding(limit, node, doubt=unknown)  # what we do not know is not legal
-        except (InvalidNodeError, OnnxImportError, MemoryError):
+        except (InvalidNodeError, *_NOT_OF_THE_RULE):
             raise
         except Exception as error:
             raise _blame(f"the condition of {limit.id}", node, error) from error
@@ -198,7 +199,7 @@ def _attempt(builder: Builder, rule: str, node: Node) -> Iterator[None]:
     """Undo a rewrite that ends early, and name the rule if it may be at fault."""
     try:
         yield
-    except (DeclinedError, UnknownError, NeedsOpsetError, OnnxImportError, MemoryError):
+    except (DeclinedError, UnknownError, NeedsOpsetError, *_NOT_OF_THE_RULE):
         replacement.discard(builder)
         raise
     except InvalidNodeError as error:

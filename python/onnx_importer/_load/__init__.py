@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from onnx import ModelProto
-
 from onnx_importer._load.catalog import catalog_tensors
 from onnx_importer._load.data_files import DataFiles
 from onnx_importer._load.reader import read_model
@@ -11,10 +9,10 @@ from onnx_importer._load.sparse import densify_all
 from onnx_importer._load.tensor_data import place_tensors
 from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._settings.options import ImportOptions, Source
 
 
-def load(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> ModelFile:
+def load(source: Source, options: ImportOptions, report: Report) -> ModelFile:
     """Return the model with every numeric tensor either in raw_data or a stub."""
     raw = read_model(source, options, report)
     catalog = catalog_tensors(raw.proto)

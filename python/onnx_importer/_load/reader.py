@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,8 +19,8 @@ from onnx_importer._load.text_fields import escape_invalid_text, has_invalid_tex
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, one_line, os_errors, quote
 from onnx_importer._settings import thresholds
-from onnx_importer._settings.options import ImportOptions, StrPath
-from onnx_importer._tensors.weights import DataFile, Span, WeightStore
+from onnx_importer._settings.options import ImportOptions, Source
+from onnx_importer._tensors.weights import Bytes, DataFile, Span, WeightStore
 
 
 @dataclass
@@ -36,11 +36,15 @@ class RawModel:
     spans_of: Callable[[TensorProto], list[tuple[str, Span]]] = lambda tensor: []
 
 
-def read_model(source: StrPath | ModelProto, options: ImportOptions, report: Report) -> RawModel:
+def read_model(source: Source, options: ImportOptions, report: Report) -> RawModel:
     weights = WeightStore(options.temp_dir)
     if isinstance(source, ModelProto):
         raw = RawModel("the model", None, weights)
         _parse_binary(raw, spool_model(source, weights), report)
+        return raw
+    if not isinstance(source, str | os.PathLike):
+        raw = RawModel("the model", None, weights)
+        _parse_binary(raw, _require_content(raw, weights.spool(_chunks(source))), report)
         return raw
     raw = RawModel(quote(source), Path(source), weights)
     content = _locate(raw, Path(source))
@@ -50,6 +54,22 @@ def read_model(source: StrPath | ModelProto, options: ImportOptions, report: Rep
         content = spool_model(_parse_text(raw, content, text_format), weights)
     _parse_binary(raw, content, report)
     return raw
+
+
+def _chunks(source: object) -> Iterator[Bytes]:
+    if isinstance(source, Bytes):
+        yield source
+        return
+    if not hasattr(source, "read") or isinstance(source, io.TextIOBase):
+        raise OnnxImportError(
+            f"a model is a path, a ModelProto, bytes or a binary file, not {type(source).__name__}",
+            code="not-a-model",
+        )
+    if getattr(source, "closed", False):
+        raise OnnxImportError("cannot read the model: its file is closed", code="io")
+    with os_errors("read the model"):
+        while chunk := source.read(thresholds.CHUNK_BYTES):
+            yield chunk
 
 
 def _locate(raw: RawModel, path: Path) -> Span:
@@ -69,12 +89,16 @@ def _locate(raw: RawModel, path: Path) -> Span:
             content = Span(raw.files[0], 0, status.st_size)
         elif stat.S_ISFIFO(status.st_mode):
             with path.open("rb") as pipe:
-                content = raw.weights.spool(iter(lambda: pipe.read(thresholds.CHUNK_BYTES), b""))
+                content = raw.weights.spool(_chunks(pipe))
         else:
             raise OnnxImportError(
                 f"{raw.label} is neither a file nor a pipe\nName the .onnx file.",
                 code="not-a-model",
             )
+    return _require_content(raw, content)
+
+
+def _require_content(raw: RawModel, content: Span) -> Span:
     if not content.size:
         raise OnnxImportError(
             f"{raw.label} is empty\nExport or download the model again.", code="not-a-model"
@@ -85,9 +109,10 @@ def _locate(raw: RawModel, path: Path) -> Span:
 def _parse_text(raw: RawModel, content: Span, text_format: str) -> ModelProto:
     data = content.read()
     try:
-        with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental
-            serializer = onnx.serialization.registry.get(text_format)
-            return serializer.deserialize_proto(data.decode("utf-8-sig"), ModelProto())
+        text = data.decode("utf-8-sig")
+        if text_format == "onnxtxt":  # whose serializer would warn that it is experimental
+            return onnx.parser.parse_model(text)
+        return onnx.serialization.registry.get(text_format).deserialize_proto(text, ModelProto())
     except Exception as error:  # each parser has exception types of its own
         detail = error.args[0] if error.args and isinstance(error.args[0], bytes) else None
         reason = one_line(detail.decode(errors="replace") if detail else error)

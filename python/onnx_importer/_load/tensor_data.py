@@ -8,7 +8,7 @@ from itertools import chain
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
-from onnx_importer._load import external, typed_fields
+from onnx_importer._load import external, number_lists, typed_fields
 from onnx_importer._load.catalog import Named
 from onnx_importer._load.data_files import DataFiles
 from onnx_importer._load.reader import RawModel
@@ -16,6 +16,7 @@ from onnx_importer._load.wire import DATA_FIELDS
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, listing, quote, shorten
 from onnx_importer._settings.options import ImportOptions
+from onnx_importer._settings.thresholds import MAX_RANK
 from onnx_importer._tensors.dtypes import DTYPES, dtype_name, no_spelling
 from onnx_importer._tensors.weights import (
     Span,
@@ -84,6 +85,11 @@ def check_header(item: Named) -> None:
 
 
 def check_dims(name: str, dims: Sequence[int]) -> None:
+    if len(dims) > MAX_RANK:
+        raise OnnxImportError(
+            f"tensor {quote(name)} has the rank {len(dims):,}, and the limit is {MAX_RANK}",
+            code="too-large",
+        )
     product = 1
     for size in dims:
         product *= size or 1
@@ -119,6 +125,8 @@ def _internal_data(item: Named, raw: RawModel) -> bytes | Span:
     """Return the data in the layout of raw_data, which wins over a typed field."""
     tensor, dtype = item.tensor, DTYPES[item.tensor.data_type]
     cuts = raw.spans_of(tensor)
+    if cuts and cuts[0][0] in number_lists.NUMBER_LISTS:
+        return _listed_numbers(tensor, *cuts[0], raw)
     raw_spans = [span for field, span in cuts if field == "raw_data"]
     spans = [span for field, span in cuts if field == dtype.field]
     if cuts and (tensor.raw_data or getattr(tensor, dtype.field)):
@@ -139,6 +147,16 @@ def _internal_data(item: Named, raw: RawModel) -> bytes | Span:
         return raw.weights.spool(chunks if is_raw else typed_fields.decode_varints(chunks, dtype))
     except DecodeError as error:
         raise _bad(item, f"has malformed {dtype.field}") from error
+
+
+def _listed_numbers(tensor: TensorProto, field: str, span: Span, raw: RawModel) -> Span:
+    kind = number_lists.NUMBER_LISTS[field]
+    chunks = number_lists.whole_chunks(
+        kind, lambda *place: Span(span.file, *place).read(), span.offset, span.offset + span.size
+    )
+    data = raw.weights.spool(number_lists.raw_data(kind, chunk) for chunk in chunks)
+    tensor.dims.append(data.size * 8 // DTYPES[kind.data_type].bits)
+    return data
 
 
 def _clear_data(tensor: TensorProto) -> None:

@@ -10,13 +10,17 @@ import secrets
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from onnx import TensorProto
+from onnx import AttributeProto, TensorProto
 
-from onnx_importer._settings.thresholds import MAX_SUBGRAPH_DEPTH
+from onnx_importer._load.number_lists import NUMBER_LISTS, whole_chunks
+from onnx_importer._settings.thresholds import MAX_SUBGRAPH_DEPTH, RESIDENT_BYTES, TINY_TENSOR_BYTES
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _TWO_BYTE_SIZES = (1 << 14) - 1
 _NODE_TAG = 1 << 3 | _DELIMITED
+_OP_TYPE_TAG = 4 << 3 | _DELIMITED
+_CONSTANT = b"\x22\x08Constant"  # that field
+_TINY_FIELD = 4 * TINY_TENSOR_BYTES
 _WINDOW = 16 << 10
 _LONGEST_HEADER = 20
 
@@ -66,6 +70,7 @@ class Walker:
     def __init__(self, read: Callable[[int, int], bytes], threshold: int) -> None:
         self._read = read
         self._threshold = threshold
+        self._room = RESIDENT_BYTES
         self._window, self._window_start = b"", 0
         self._cuts: list[list[Cut]] = []
         # Random, so that no file can forge an entry.
@@ -120,6 +125,10 @@ class Walker:
                 size, header = size & 0x7F | window[at + 2] << 7, 3
             if size > largest or at + header + size > stop:
                 break
+            if size > _TINY_FIELD and _CONSTANT in window[at : at + _TINY_FIELD]:
+                if self._room < 0:
+                    break
+                self._room -= size
             at += header + size
         return self._window_start + at
 
@@ -131,14 +140,44 @@ class Walker:
             if depth > MAX_SUBGRAPH_DEPTH:
                 raise TooDeepError
         routes, parts, copied_to = _ROUTES[message], [], start
+        is_constant = False
         for tag, field_start, payload, stop in self.fields(start, end, message == "graph"):
-            if stop - payload > self._threshold and tag & 7 == _DELIMITED and tag >> 3 in routes:
-                inner = self._strip(routes[tag >> 3], payload, stop, depth)
+            if message == "node" and tag == _OP_TYPE_TAG:
+                is_constant = self._copy(payload, stop) == b"Constant"
+            if tag & 7 != _DELIMITED or tag >> 3 not in routes:
+                continue
+            # Thousands of small tensors add up, so in the end those are cut too.
+            is_crowded = self._room < 0 and stop - payload > _TINY_FIELD
+            if stop - payload <= self._threshold and not is_crowded:
+                self._room -= stop - payload if routes[tag >> 3] == "tensor" else 0
+            else:
+                inner = self._strip_list(payload, stop) if is_constant else None
+                inner = inner or self._strip(routes[tag >> 3], payload, stop, depth)
                 parts += [self._copy(copied_to, field_start), _encode(tag), _encode(len(inner))]
                 parts.append(inner)
                 copied_to = stop
         parts.append(self._copy(copied_to, end))
         return b"".join(parts)
+
+    def _strip_list(self, start: int, end: int) -> bytes | None:
+        """Return a Constant's long list of numbers as a tensor without data or dims."""
+        for kind in NUMBER_LISTS.values():
+            first, last = start + len(kind.head), end - len(kind.tail)
+            if first >= last or self._copy(start, first) != kind.head:
+                continue
+            size = sum(map(len, whole_chunks(kind, self._read, first, last)))
+            if first + size == last and self._copy(last, end) == kind.tail:
+                tensor = self._marked([Cut(kind.field, first, size)])
+                tensor.data_type = kind.data_type
+                attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
+                return attribute.SerializeToString()
+        return None
+
+    def _marked(self, cuts: list[Cut]) -> TensorProto:
+        tensor = TensorProto()
+        tensor.external_data.add(key=self._marker, value=str(len(self._cuts)))
+        self._cuts.append(cuts)
+        return tensor
 
     def _strip_tensor(self, start: int, end: int) -> bytes:
         cuts, parts, copied_to = [], [], start
@@ -152,10 +191,7 @@ class Walker:
             copied_to = stop
         parts.append(self._copy(copied_to, end))
         if cuts:
-            entry = TensorProto()
-            entry.external_data.add(key=self._marker, value=str(len(self._cuts)))
-            parts.append(entry.SerializeToString())
-            self._cuts.append(cuts)
+            parts.append(self._marked(cuts).SerializeToString())
         return b"".join(parts)
 
     def _copy(self, start: int, end: int) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+from onnx_importer._graph.budget import Budget
 from onnx_importer._graph.from_proto import GraphReader
 from onnx_importer._graph.model import Model
 from onnx_importer._prepare import domains, repairs
@@ -48,7 +49,7 @@ def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
         value.type = input_types[value.name]
     declarations.attach(reader.values, sizes)
     file.drop_index()
-    return Model(graph, file.opsets, declarations.signature, file)
+    return Model(graph, file.opsets, declarations.signature, file, Budget(len(reader.values)))
 
 
 def _check_or_sort(file: ModelFile, report: Report) -> None:

@@ -8,13 +8,12 @@ import numpy as np
 
 from onnx_importer._graph import types
 from onnx_importer._graph.sizes import symbol
-from onnx_importer._graph.types import Dim, TensorType, ValueType
+from onnx_importer._graph.types import Dim, ValueType
+from onnx_importer._prepare.frozen import freeze
 from onnx_importer._proto.graphs import replace_all
 from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.errors import OnnxImportError, listing, printable, quote
 from onnx_importer._settings.options import ImportOptions
-from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype, with_lost_dtype
-from onnx_importer._tensors.dtypes import DTYPES, dtype_name
 
 # Exporters use these for "any size", so two of them need not be equal.
 _PLACEHOLDERS = ("?", "*", "-1", "None", "unk", "unknown", "dynamic")
@@ -35,7 +34,7 @@ def fix_inputs(
         inputs[name] = _fit("--input-shape", name, inputs[name], shape, sizes)
     for name, array in options.frozen_inputs.items():
         _fit("--freeze-input", name, inputs[name], np.shape(array), sizes)
-        _freeze(file, name, inputs.pop(name), np.asarray(array))
+        freeze(file, name, inputs.pop(name), np.asanyarray(array))
     replace_all(file.graph.input, [value for value in file.graph.input if value.name in inputs])
 
     for value in file.graph.input:
@@ -104,31 +103,3 @@ def _fit(
             code="bad-option",
         )
     return wanted
-
-
-def _freeze(file: ModelFile, name: str, declared: ValueType, array: Array) -> None:
-    if not isinstance(declared, TensorType) or declared.dtype not in DTYPES:
-        raise OnnxImportError(
-            f"--freeze-input: input {quote(name)} is not a tensor", code="bad-option"
-        )
-    wanted = numpy_dtype(declared.dtype)
-    array = with_lost_dtype(array, wanted)
-    try:
-        with np.errstate(all="ignore"):
-            converted = array.astype(wanted)
-        is_exact = np.array_equal(converted, array, equal_nan=array.dtype.kind == "f")
-    except (TypeError, ValueError):
-        is_exact = False
-    if array.dtype != wanted and not is_exact:
-        raise OnnxImportError(
-            f"--freeze-input: input {quote(name)} is {dtype_name(declared.dtype)}, which cannot "
-            f"hold the given {array.dtype} values exactly\nConvert the array first.",
-            code="bad-option",
-        )
-    tensor = file.graph.initializer.add()
-    tensor.CopyFrom(from_array(converted))
-    tensor.name = name
-    if not tensor.string_data:
-        data = tensor.raw_data
-        tensor.ClearField("raw_data")
-        file.weights.place(tensor, data)

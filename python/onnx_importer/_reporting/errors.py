@@ -89,6 +89,11 @@ def internal_errors() -> Iterator[None]:
         raise OnnxImportError(
             "out of memory\nRaise the memory limit and try again.", code="out-of-memory"
         ) from error
+    except RecursionError as error:
+        raise OnnxImportError(
+            "the model nests too deeply for Python's stack\nFlatten its control flow.",
+            code="too-large",
+        ) from error
     except Exception as error:
         raise internal_error(f"{type(error).__name__}: {one_line(error)}") from error
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+    from onnx import ModelProto
 
 StrPath = str | os.PathLike[str]
+Source: TypeAlias = "StrPath | ModelProto | bytes | BinaryIO"
 TARGET_NAMES = ("iree", "linalg", "tosa", "stablehlo")
 
 

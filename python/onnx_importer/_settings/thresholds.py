@@ -4,6 +4,9 @@
 SMALL_TENSOR_BYTES = 4 << 10
 # Integer vectors are shapes, axes and split sizes, whose values inference must see.
 SMALL_INDEX_VECTOR_BYTES = 64 << 10
+# Once the graph holds this much, it takes only the small tensors that are tiny or such vectors.
+RESIDENT_BYTES = 16 << 20
+TINY_TENSOR_BYTES = 128
 # Weights move through memory in pieces of this size, which fit the CPU's cache.
 CHUNK_BYTES = 256 << 10
 
@@ -14,3 +17,9 @@ MAX_INLINED_NODES = 2_000_000
 MAX_INLINED_BYTES = 512 << 20
 MAX_DENSIFIED_BYTES = 4 << 30
 MAX_FOLDED_ELEMENTS = 4096
+MAX_RANK = 64  # numpy's
+
+# The nodes that rewrites may make. The largest real ones make about 200 for one.
+BASE_WORK = 40_000
+WORK_PER_NODE = 300
+WORK_PER_FOLD = 5  # onnx's evaluator takes as long as that many new nodes

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._system.orphans import ends_with_parent
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -34,6 +35,7 @@ class Worker:
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            preexec_fn=ends_with_parent(signal.SIGTERM),
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
 
@@ -96,6 +98,7 @@ class Worker:
 
 
 def _serve() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # it is how we are stopped
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what libraries print must not mix with the replies
     reply: tuple[OnnxImportError | None, object]

@@ -41,16 +41,22 @@ class DataFile:
             # Without O_NONBLOCK, a pipe put in the file's place would hang us.
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            now = os.fstat(descriptor)
-            if (now.st_ino, now.st_size, now.st_mtime_ns) != (
-                self.identity[1],
-                self.size,
-                self._modified,
-            ):
-                raise self.changed()
+            self._require_same(os.fstat(descriptor))
             yield descriptor
+            self._require_same(os.fstat(descriptor))  # or what was read may be old and new
         finally:
             os.close(descriptor)
+
+    def require_unchanged(self) -> None:
+        try:
+            self._require_same(os.stat(self.spelled))
+        except OSError as error:
+            raise self.changed() from error
+
+    def _require_same(self, now: os.stat_result) -> None:
+        then = (self.identity[1], self.size, self._modified)
+        if (now.st_ino, now.st_size, now.st_mtime_ns) != then:
+            raise self.changed()
 
     def changed(self) -> OnnxImportError:
         return OnnxImportError(
@@ -74,6 +80,9 @@ class Spool(DataFile):
     @contextmanager
     def open(self) -> Iterator[int]:
         yield self._file.fileno()
+
+    def close(self) -> None:
+        self._file.close()
 
     def append(self, chunks: Iterable[Bytes]) -> Span:
         start = self.size = self.size + -self.size % 64
@@ -119,8 +128,16 @@ def byte_count(tensor: TensorProto) -> int:
     return DTYPES[tensor.data_type].byte_count(element_count(tensor))
 
 
+def _is_index_vector(tensor: TensorProto) -> bool:
+    return tensor.data_type in (TensorProto.INT64, TensorProto.INT32) and len(tensor.dims) == 1
+
+
+def is_large(tensor: TensorProto) -> bool:
+    return is_stub(tensor) and not is_small(tensor)
+
+
 def is_small(tensor: TensorProto) -> bool:
-    if tensor.data_type in (TensorProto.INT64, TensorProto.INT32) and len(tensor.dims) == 1:
+    if _is_index_vector(tensor):
         return byte_count(tensor) <= thresholds.SMALL_INDEX_VECTOR_BYTES
     return byte_count(tensor) <= thresholds.SMALL_TENSOR_BYTES
 
@@ -136,6 +153,12 @@ class WeightStore:
         self._temp_dir = temp_dir
         self._spans: list[Span | None] = []
         self._spool: Spool | None = None
+        self._room = thresholds.RESIDENT_BYTES
+
+    def close(self) -> None:
+        """Free the spool's disk space now. The graph has cycles, so it is collected late."""
+        if self._spool is not None:
+            self._spool.close()
 
     def spool(self, chunks: Iterable[Bytes]) -> Span:
         """Move bytes out of memory."""
@@ -145,12 +168,25 @@ class WeightStore:
 
     def place(self, tensor: TensorProto, data: bytes | Span | None) -> None:
         """Give a tensor without data its bytes. None leaves a large one without any."""
-        if data is not None and is_small(tensor):
-            tensor.raw_data = data if isinstance(data, bytes) else data.read()
+        if data is not None and is_small(tensor) and self._admits(tensor, size_of(data)):
+            tensor.raw_data = _read(data)
             return
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"#{len(self._spans)}")
         self._spans.append(self.spool([data]) if isinstance(data, bytes) else data)
+
+    def _admits(self, tensor: TensorProto, size: int) -> bool:
+        self._room -= size
+        return self._room >= 0 or size <= thresholds.TINY_TENSOR_BYTES or _is_index_vector(tensor)
+
+    def resident(self, tensor: TensorProto) -> TensorProto | None:
+        """Return a small tensor with its data, even if there was no room for it in the graph."""
+        if not is_stub(tensor):
+            return tensor
+        if not is_small(tensor):
+            return None
+        data = _read(self.data(tensor))
+        return TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
 
     def data(self, tensor: TensorProto) -> bytes | Span:
         """Return the bytes of a small tensor, or the place of a large one."""
@@ -159,6 +195,10 @@ class WeightStore:
         span = self._spans[int(tensor.external_data[0].value[1:])]
         assert span is not None, "an elided weight has no data"
         return span
+
+
+def _read(data: bytes | Span) -> bytes:
+    return data if isinstance(data, bytes) else data.read()
 
 
 def chunks_of(data: bytes | Span) -> Iterable[bytes]:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnx_importer._reporting.errors import OnnxImportError, one_line
+from onnx_importer._system.orphans import ends_with_parent
 
 _LOG_BYTES = 1 << 20  # a compiler may print the whole module after each error
 
@@ -25,7 +26,14 @@ class CompileError(OnnxImportError):
 def run_compiler(command: Sequence[str], module: Path, failure: str, timeout: float | None) -> None:
     with tempfile.TemporaryFile() as file:
         try:
-            done = subprocess.run(command, stdout=file, stderr=file, check=False, timeout=timeout)
+            done = subprocess.run(
+                command,
+                stdout=file,
+                stderr=file,
+                check=False,
+                timeout=timeout,
+                preexec_fn=ends_with_parent(signal.SIGKILL),
+            )
         except subprocess.TimeoutExpired:
             raise OnnxImportError(
                 f"{failure}: it was still running after {timeout:.0f} s", code="timed-out"

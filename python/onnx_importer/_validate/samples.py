@@ -38,7 +38,8 @@ def sample_inputs(model: Model, archive: Path | None) -> dict[str, Array]:
         )
     for name, known in wanted.items():
         dtype = numpy_dtype(known.dtype)
-        array = given[name] = with_lost_dtype(given[name], dtype)
+        array = with_lost_dtype(given[name], dtype)
+        array = given[name] = array.astype(array.dtype.newbyteorder("="), copy=False)
         if array.dtype != dtype or types.contradicts(known, types.TensorType(0, array.shape)):
             raise OnnxImportError(
                 f"{quote(name)} in {quote(archive)} is {array.dtype}{list(array.shape)}, but the "

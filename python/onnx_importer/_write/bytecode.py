@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import io
 
+from torch_mlir import ir
+
 from onnx_importer._emit import Emitted
 from onnx_importer._tensors import layout
 from onnx_importer._tensors.weights import WeightStore
 from onnx_importer._write.sink import Generated, Piece, total_size
 
 _MAGIC = b"ML\xefR"
+_VERSION = 6
 _STRINGS, _RESOURCES, _RESOURCE_OFFSETS = 0, 5, 6
 _ALIGNED_SECTION = 0x80
 _ALIGNMENT = 8
@@ -44,12 +47,20 @@ def _number(value: int) -> bytes:
     return ((value << 1 | 1) << (size - 1)).to_bytes(size, "little")
 
 
-def bytecode_pieces(emitted: Emitted, weights: WeightStore) -> list[Piece]:
+def whole_bytecode(module: ir.Module) -> bytes:
     buffer = io.BytesIO()
-    emitted.make_module().operation.write_bytecode(buffer)
+    module.operation.write_bytecode(buffer)
+    return buffer.getvalue()
+
+
+def bytecode_pieces(emitted: Emitted, weights: WeightStore) -> list[Piece] | None:
+    """Return None if MLIR writes a version whose layout is not known here."""
+    skeleton = whole_bytecode(emitted.make_module())
     if not emitted.resources:
-        return [buffer.getvalue()]
-    header, sections = _split(buffer.getvalue())
+        return [skeleton]
+    if not skeleton.startswith(_MAGIC + _number(_VERSION)):
+        return None
+    header, sections = _split(skeleton)
     strings = _strings(sections[_STRINGS])
     old = _Reader(sections.pop(_RESOURCE_OFFSETS))
     external_groups, dialect, count = old.number(), old.number(), old.number()

@@ -12,14 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._emit import Emitted, Placement
+from onnx_importer._emit import Emitted, Placement, emit_with_weights
 from onnx_importer._graph.model import Model
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
 from onnx_importer._settings.options import StrPath
 from onnx_importer._tensors import layout
-from onnx_importer._write.bytecode import bytecode_pieces
-from onnx_importer._write.depfile import depfile_text
+from onnx_importer._tensors.weights import DataFile
+from onnx_importer._write.bytecode import bytecode_pieces, whole_bytecode
+from onnx_importer._write.depfile import depfile_text, misread_names
 from onnx_importer._write.destination import Destination, commit
 from onnx_importer._write.irpa import irpa_pieces
 from onnx_importer._write.safetensors import safetensors_pieces
@@ -39,7 +40,10 @@ class Request:
     debug_info: bool = False
     parameters: StrPath | None = None
     depfile: StrPath | None = None
-    other_inputs: Sequence[StrPath] = ()  # further files that the import read
+    other_inputs: Sequence[DataFile] = ()  # further files that the import read
+    # A build would take an output that is newer than a changed source to be up to date.
+    rechecks_sources: bool = False
+    strict: bool = False
 
     @property
     def is_bytecode(self) -> bool:
@@ -60,7 +64,13 @@ def write_outputs(
     report: Report,
     progress: Progress | None = None,
 ) -> None:
+    sources = [*model.file.source_files, *request.other_inputs]
     outputs = _plan(model, emitted, placement, request)
+    if request.depfile is not None:
+        for problem in misread_names(request.module, (file.spelled for file in sources)):
+            if request.strict:
+                raise OnnxImportError(f"--strict makes an error of: {problem}", code="strict")
+            report.warning(problem, code="depfile-name")
     protect_inputs([output.destination for output in outputs], model, request.other_inputs)
     _require_space(outputs)
     _suggest_other_forms(emitted, request, report)
@@ -81,6 +91,8 @@ def write_outputs(
             with destination.errors():
                 destination.reserve(total_size(pieces))
                 sink.write_all(pieces)
+        for file in sources if request.rechecks_sources else ():
+            file.require_unchanged()
         commit([output.destination for output in outputs])
 
 
@@ -108,11 +120,13 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
         pieces = encode(placement.parameters, model.file.weights)
         outputs.append(_Output(Destination(request.parameters), pieces, True))
     if request.depfile is not None:
-        sources = [*(file.spelled for file in model.file.source_files), *request.other_inputs]
-        text = depfile_text(request.module, sources)
+        sources = [*model.file.source_files, *request.other_inputs]
+        text = depfile_text(request.module, (file.spelled for file in sources))
         outputs.append(_Output(Destination(request.depfile), [text], False))
     if request.is_bytecode:
-        pieces = bytecode_pieces(emitted, model.file.weights)
+        pieces = bytecode_pieces(emitted, model.file.weights) or [
+            whole_bytecode(emit_with_weights(model, placement, None))
+        ]
     else:
         banner = [_ELIDED_BANNER] if placement.elides else []
         pieces = [*banner, *text_pieces(emitted, model.file.weights, request.debug_info)]
@@ -120,13 +134,9 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
 
 
 def protect_inputs(
-    destinations: Sequence[Destination], model: Model, other_inputs: Sequence[StrPath]
+    destinations: Sequence[Destination], model: Model, other_inputs: Sequence[DataFile]
 ) -> None:
-    inputs: dict[tuple[int, int], StrPath] = {
-        f.identity: f.spelled for f in model.file.source_files
-    }
-    for path in filter(os.path.exists, other_inputs):
-        inputs[os.stat(path).st_dev, os.stat(path).st_ino] = path
+    inputs = {file.identity: file.spelled for file in (*model.file.source_files, *other_inputs)}
     taken = set()
     for destination in destinations:
         status = destination.status
