@@ -1,8 +1,23 @@
 """Imports ONNX models of any size into MLIR's torch dialect."""
 
-from onnx_importer._api import ImportResult, import_model
+from onnx_importer._api.checking import reduce_model, validate_model
+from onnx_importer._api.importing import ImportResult, import_model
+from onnx_importer._api.inspecting import Inspection, inspect_model
 from onnx_importer._reporting.diagnostics import Diagnostic
 from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._reporting.results import ReductionResult, ValidationResult
 from onnx_importer._settings.options import ImportOptions
 
-__all__ = ["Diagnostic", "ImportOptions", "ImportResult", "OnnxImportError", "import_model"]
+__all__ = [
+    "Diagnostic",
+    "ImportOptions",
+    "ImportResult",
+    "Inspection",
+    "OnnxImportError",
+    "ReductionResult",
+    "ValidationResult",
+    "import_model",
+    "inspect_model",
+    "reduce_model",
+    "validate_model",
+]

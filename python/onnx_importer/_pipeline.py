@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
 from onnx_importer._graph.model import Model
@@ -10,11 +10,15 @@ from onnx_importer._infer import Inference
 from onnx_importer._legalize import legalize, warn_of_findings, warn_of_types
 from onnx_importer._load import load
 from onnx_importer._prepare import prepare
+from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
+from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, counted
+from onnx_importer._reporting.errors import OnnxImportError, counted, quote
 from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._targets import Target, find_target
+from onnx_importer._tensors.weights import DataFile, Span
+from onnx_importer._toolchains import CompileError, torch_mlir
 from onnx_importer._write import Progress, Request, write_outputs
 
 
@@ -31,6 +35,41 @@ class Imported:
         with self.report.stage("write"):
             write_outputs(self.model, self.emitted, self.placement, request, self.report, progress)
 
+    def with_parameters(self, options: ImportOptions) -> Imported:
+        """Return the same import, with its weights as parameters."""
+        options = replace(options, externalize_params=True)
+        placement = plan_placement(self.model, options, self.report)
+        return replace(self, placement=placement, emitted=emit_skeleton(self.model, placement))
+
+    def write_lowered(
+        self, request: Request, options: ImportOptions, timeout: float | None
+    ) -> None:
+        """Write the module in the dialect of one of torch-mlir's own pipelines."""
+        assert options.target is not None
+        form = ["--emit-bytecode"] * request.is_bytecode
+        form += ["--mlir-print-debuginfo"] * request.debug_info
+        with scratch_directory(options, self.report) as scratch:
+            module, lowered = scratch / "torch.mlirbc", scratch / "lowered"
+            replace(self, report=Report()).write(Request(module))
+            try:
+                with self.report.stage("lower"):
+                    torch_mlir.lower(module, lowered, options.target, timeout, form)
+            except CompileError as error:
+                raise CompileError(f"{error}{blame(self, error)}") from error
+            status = lowered.stat()
+            contents = Span(DataFile(str(lowered), status), 0, status.st_size)
+            self.write(replace(request, contents=contents))
+
+
+def blame(imported: Imported, error: OnnxImportError) -> str:
+    """Return a line that names the node, if the compiler says which it is."""
+    if not isinstance(error, CompileError) or error.node is None:
+        return ""
+    nodes = walk_nodes(imported.model.file.graph.node)
+    node = next((node for node in nodes if node_name(node) == error.node), None)
+    culprit = f"node {quote(error.node)}" if node is None else describe_node(node)
+    return f"\nThe compiler blames {culprit}."
+
 
 def run_pipeline(
     source: Source,
@@ -42,6 +81,14 @@ def run_pipeline(
     target = target or find_target(options)
     with report.stage("load"):
         file = load(source, options, report)
+    try:
+        return _import(file, options, report, target)
+    except BaseException:
+        file.weights.close()  # a traceback would keep the spool
+        raise
+
+
+def _import(file: ModelFile, options: ImportOptions, report: Report, target: Target) -> Imported:
     with report.stage("prepare"):
         model = prepare(file, options, report)
     with scratch_directory(options, report) as scratch:

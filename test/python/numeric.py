@@ -18,7 +18,6 @@ from onnx_importer._proto.graphs import walk_graphs
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._tensors.arrays import from_array, numpy_dtype
 from onnx_importer._toolchains import iree
-from onnx_importer._validate.comparison import compare
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -57,7 +56,7 @@ def evaluator_outputs(model, feeds):
 def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
     assert len(results) == len(expected)
     for index, (result, wanted) in enumerate(zip(results, map(np.asarray, expected), strict=True)):
-        difference = compare(result, wanted, rtol, atol)
+        difference = backends.compare(result, wanted, rtol, atol)
         code = from_array(wanted).data_type
         assert difference.matches, (
             f"output {index}: {difference}\n{result.as_array(code)}\n{wanted}"

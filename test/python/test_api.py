@@ -72,7 +72,7 @@ def test_diagnostics_and_strict(capfd):
     (warning,) = import_model(proto).diagnostics
     assert warning.severity == "warning"
     assert str(warning).startswith("warning: value 'y' is declared as float[3]")
-    with pytest.raises(OnnxImportError, match="--strict makes an error of 1 warning:\nvalue 'y'"):
+    with pytest.raises(OnnxImportError, match="strict makes an error of 1 warning:\nvalue 'y'"):
         import_model(proto, ImportOptions(strict=True))
     assert capfd.readouterr() == ("", "")
 

@@ -9,7 +9,7 @@ import pytest
 
 from models import cli, parse, resources, write
 from onnx_importer import OnnxImportError
-from onnx_importer._cli.batch_plan import plan_jobs
+from onnx_importer._cli.batch.plan import plan_jobs
 from processes import start
 
 

@@ -102,7 +102,7 @@ def test_other_links_need_the_flag(work, link, target, location):
     (work / "other").mkdir()
     (work / "other/w").write_bytes(DATA)
     (work / "model" / link).symlink_to(target)
-    with pytest.raises(OnnxImportError, match="--follow-symlinks"):
+    with pytest.raises(OnnxImportError, match="follow_symlinks"):
         imported(model)
     assert imported(model, follow_symlinks=True)["w"] == DATA
 
@@ -160,7 +160,7 @@ def test_one_message_for_all_missing_and_short_files(work):
     assert "'model.onnx.data' is missing" in lines[2]
     assert "there is a 'model.onnx_data'" in lines[2]
     assert lines[-3:-1] == ["  and 47 more", f"Searched in '{work}'."]
-    assert "--data-dir" in lines[-1]
+    assert "data_dir" in lines[-1]
 
 
 @pytest.mark.parametrize("count", [4, 2000])

@@ -84,9 +84,12 @@ def test_repeated_initializers_that_differ(count):
         ("y = Add(x, ghost)", "'ghost' is used by Add node 'y', but nothing defines it"),
         ("z = Neg(x)", "'y' is a graph output, but nothing defines it"),
         ("y = Neg(x) y = Abs(x)", "'y' is defined a second time, by Abs node"),
-        ("y = Relu<nonsense = 1>(x)", r"checker rejects Relu node 'y': .*nonsense.*\n.*--no-check"),
+        (
+            "y = Relu<nonsense = 1>(x)",
+            r"checker rejects Relu node 'y': .*nonsense.*\n.*check=False",
+        ),
         ("y = Frobnicate(x)", "checker rejects Frobnicate node 'y'"),
-        ("y = MatMul(x, m)", r"MatMul node 'y' is invalid: .*\n.*--no-check"),
+        ("y = MatMul(x, m)", r"MatMul node 'y' is invalid: .*\n.*check=False"),
         ("y = Add(x, i)", "Add node 'y' is invalid"),
         (
             'y = Loop("", "") <body = b (int64 k, bool c) => (bool c) {}>',

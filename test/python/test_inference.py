@@ -229,14 +229,14 @@ def test_working_model_keeps_its_operators_and_opset():
     ("text", "options", "warning"),
     [
         ("y = custom.Op(x)", {}, r"no lowering for custom.Op \(1 node: 'y'\)"),
-        ("y = Squeeze(x)", {}, r"unknown rank at Squeeze \(1 node: 'y'\); --dim"),
+        ("y = Squeeze(x)", {}, r"unknown rank at Squeeze \(1 node: 'y'\); dims"),
         (
             "s = Cast<to = 8>(x) y = Cast<to = 1>(s)",
             {},
             r"unsupported dtype string at Cast \(1 node: 's'\)",
         ),
-        ("y = Softsign(x)", {"opset_version": 17}, "too old to lower Softsign.*--opset-version 22"),
-        ("y = com.microsoft.Gelu(x)", {"legalize": False}, "try without --no-legalize"),
+        ("y = Softsign(x)", {"opset_version": 17}, "too old to lower Softsign.*opset_version 22"),
+        ("y = com.microsoft.Gelu(x)", {"legalize": False}, "try without legalize=False"),
         ("y = LpNormalization(x)", {"legalize": False}, "the result would be wrong"),
     ],
 )

@@ -32,7 +32,7 @@ def test_only_the_target_is_warned_of():
     ("options", "message"),
     [
         ({"target": "llvm"}, "no target 'llvm'\nChoose one of iree, linalg, tosa, stablehlo"),
-        ({"target": "tosa", "externalize_params": True}, "which --target tosa lacks"),
+        ({"target": "tosa", "externalize_params": True}, "which target tosa lacks"),
     ],
 )
 def test_wrong_targets(options, message):

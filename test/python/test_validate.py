@@ -1,11 +1,19 @@
+import copy
 import sys
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+from onnx import helper, numpy_helper
 
-from models import cli, external, floats, parse, write
-from onnx_importer import OnnxImportError
-from onnx_importer._validate import runner
+from models import cli, external, floats, messages, parse, write
+from numeric import onnxruntime_outputs
+from onnx_importer import ImportOptions, OnnxImportError, import_model, validate_model
+from onnx_importer._pipeline import run_pipeline
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._settings.checks import Checks
+from onnx_importer._validate import probes, runner, samples, validate
 
 
 @pytest.fixture
@@ -30,7 +38,7 @@ def test_given_and_frozen_inputs(model, capfd):
 def test_large_weights_are_validated_as_parameters(model, capfd, monkeypatch):
     monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
     cli(*model)
-    first, second = capfd.readouterr().out.splitlines()
+    first, second, _ = capfd.readouterr().out.splitlines()
     assert "as parameters" in first
     assert second.endswith(": ok")
 
@@ -62,3 +70,142 @@ def test_without_the_extra(model, work, monkeypatch):
     with pytest.raises(OnnxImportError, match=r"onnx-importer\[validate\]"):
         cli(*model)
     assert not (work / "out.mlir").exists()
+
+
+DECODER = """(int64[batch, length] input_ids, int64[batch, total] attention_mask,
+    int64[batch, length] position_ids, float[batch, past, width] past_key) => (float[] y) {
+    words = Gather(table, input_ids)
+    places = Gather(table, position_ids)
+    new = Add(words, places)
+    keys = Concat<axis = 1>(past_key, new)
+    mask = Cast<to = 1>(attention_mask)
+    y = Einsum<equation = "bt,btc->bc">(mask, keys)
+}"""
+HALF = "(float[N, 64] x) => (float[] y) { h = Cast<to = 10>(x) s = MatMul(h, w) t = MatMul(s, w)"
+QUANTIZED = """(float[N, 4] x) => (float[] y) <float half = {0.5}> {
+    a = Sin(x)
+    q = QuantizeLinear(a, scale, zero)
+    d = DequantizeLinear(q, scale, zero)
+    y = Mul(d, half)
+}"""
+
+
+def seeded(model, accepts):
+    def try_out(candidate):
+        if not accepts(candidate.feeds):
+            raise OnnxImportError("no")
+
+    imported = run_pipeline(model, ImportOptions(), Report())
+    return [item.feeds for item in samples.seeded_sets(imported.model, try_out)]
+
+
+def test_seeded_inputs_suit_a_decoder():
+    model = parse(DECODER, table=floats(40, 6))
+    first, second = seeded(model, lambda feeds: onnxruntime_outputs(model, feeds))
+    for feeds in (first, second):
+        (batch, length), (_, past, width) = feeds["input_ids"].shape, feeds["past_key"].shape
+        assert len({batch, length, past}) == 3
+        assert width == 6
+        assert np.array_equal(feeds["attention_mask"], np.ones((batch, past + length)))
+        assert feeds["position_ids"][-1].tolist() == list(range(past, past + length))
+        assert 1 < feeds["input_ids"].max() < 40
+    assert all(
+        a != b for a, b in zip(*(f["input_ids"].shape for f in (first, second)), strict=True)
+    )
+
+
+def test_seeded_sizes_grow_until_the_model_runs():
+    model = parse("(float[batch, samples] x) => (float[] y) { y = Neg(x) }")
+    lengths = [feeds["x"].shape[1] for feeds in seeded(model, lambda f: f["x"].shape[1] >= 400)]
+    assert len(set(lengths)) == 2
+    assert min(lengths) >= 400
+
+
+def test_two_sets_take_one_compile(monkeypatch):
+    compiles, compile_module = [], runner.compile_module
+    monkeypatch.setattr(runner, "compile_module", lambda *a: compiles.append(compile_module(*a)))
+    result = validate_model(parse("(float[N, M] x) => (float[] y) { y = Neg(x) }"))
+    assert result.passed
+    assert [(item.name, item.input_set, item.error) for item in result.outputs] == [
+        ("y", 0, 0),
+        ("y", 1, 0),
+    ]
+    assert len(compiles) == 1
+
+
+def test_the_tolerance_follows_the_narrowest_float():
+    model = parse(HALF + " y = Cast<to = 1>(t) }", w=floats(64, 64).astype(np.float16))
+    result = validate_model(model)
+    assert result.passed
+    assert max(item.error for item in result.outputs) > 1e-3
+    faulty = parse(
+        HALF + " u = Hardmax<axis = 0>(t) y = Cast<to = 1>(u) }", 11, w=np.eye(64, dtype="f2")
+    )
+    assert validate_model(faulty, ImportOptions(legalize=False)).stage == "compare"
+
+
+def test_bfloat16_goes_to_the_evaluator():
+    assert validate_model(parse("(bfloat16[N] x) => (bfloat16[] y) { y = Mul(x, x) }")).passed
+
+
+def test_the_reference_ignores_accuracy_level():
+    text = """(float[N, 64] x) => (float[] y) {
+        y = com.microsoft.MatMulNBits<K = 64, N = 8, bits = 4, block_size = 32, accuracy_level = 4>
+            (x, w, s)
+    }"""
+    codes = np.random.default_rng(0).integers(0, 256, (8, 2, 16), np.uint8)
+    assert validate_model(parse(text, w=codes, s=floats(16))).passed
+
+
+@pytest.mark.parametrize(("nudge", "passes"), [(0, True), (1, False)])
+def test_a_flipped_rounding_is_told_from_a_fault(monkeypatch, nudge, passes):
+    """IREE's side has a sine that is one part in a million larger, and perhaps a wrong factor."""
+    model = parse(QUANTIZED, scale=np.float32(0.1), zero=np.int8(0))
+
+    def imported(source, options, report):
+        other = onnx.load(source) if isinstance(source, Path) else copy.deepcopy(source)
+        other.graph.node[0].output[0] = "exact"
+        other.graph.node.insert(1, helper.make_node("Mul", ["exact", "more"], ["a"]))
+        other.graph.initializer.append(numpy_helper.from_array(np.float32(1 + 2e-5), "more"))
+        other.graph.initializer[0].float_data[:] = [0.5 + 0.01 * nudge]
+        other.graph.initializer[0].ClearField("raw_data")
+        return run_pipeline(other, options, report)
+
+    monkeypatch.setattr(probes, "run_pipeline", imported)
+    feeds = {"x": np.arcsin(np.float32([[0.449998, 0.9, -0.2, 0.7]]))}
+    lines, options = [], ImportOptions()
+    ours = imported(model, options, Report())
+    result = validate(model, ours, options, Checks([feeds]), show=lines.append)
+    assert result.outputs[0].error > 0.04
+    assert result.passed == passes
+    assert ("flipped" in lines[0]) == passes
+
+
+def test_recorded_outputs_are_the_reference(work):
+    model = parse("(float[N] a, float[N] b) => (float[] y) { y = Sub(a, b) }")
+    (folder := work / "test_data_set_0").mkdir()
+    for name, values in {"input_0": [5, 7], "input_1": [1, 2], "output_0": [4, 5.1]}.items():
+        onnx.save_tensor(numpy_helper.from_array(np.float32(values)), folder / f"{name}.pb")
+    np.savez("in.npz", a=np.ones(3, ">f4"), b=np.ones(3, ">f4"))
+    result = validate_model(model, inputs=["in.npz", folder])
+    assert [item.matches for item in result.outputs] == [True, False]
+    assert "ONNX Runtime does not give the recorded outputs either" in result.message
+    flags = ["--validate", "-o", "m.mlir", "--inputs", folder, "--inputs", "in.npz"]
+    cli(write(model, "m.onnx"), *flags, "--atol", "0.2")
+
+
+def test_flags_and_the_device_reach_iree():
+    model = parse("(float[2] x) => (float[] y) { y = Neg(x) }")
+    result = validate_model(model, iree_flags=["--iree-nonsense"])
+    assert (result.stage, "--iree-nonsense" in result.message) == ("compile", True)
+    generic = ["--iree-llvmcpu-target-cpu=generic"]
+    assert validate_model(model, iree_flags=generic, device="local-sync").passed
+    assert validate_model(model, device="nonsense").stage == "run"
+
+
+def test_a_vector_of_one_may_be_declared_as_a_scalar():
+    text = """(float[N] x) => (float[N] y) <float c> {
+        c = Constant<value = float[1] {2}>()
+        y = Mul(x, c)
+    }"""
+    assert messages(import_model(parse(text))) == ""

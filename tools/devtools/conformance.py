@@ -23,7 +23,6 @@ from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import Case, load_cases
 from onnx_importer import import_model
 from onnx_importer._toolchains import iree
-from onnx_importer._validate.comparison import compare
 
 _TIMEOUT = 120
 
@@ -138,7 +137,7 @@ def _run(case: Case, module: Path) -> str:
     results = iree.run_module(binary, [array for v, array in pairs if v.name not in constants])
     binary.unlink()
     for index, (result, expected) in enumerate(zip(results, case.outputs, strict=True)):
-        difference = compare(result, np.asarray(expected), case.rtol, max(case.atol, 1e-5))
+        difference = backends.compare(result, np.asarray(expected), case.rtol, max(case.atol, 1e-5))
         if not difference.matches:
             return f"output {index}: {difference}"
     return ""

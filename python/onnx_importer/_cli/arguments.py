@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from onnx_importer._cli import values
+from onnx_importer._cli.abbreviations import spelled_out
+from onnx_importer._cli.conflicts import find_conflict, names_many
 from onnx_importer._cli.terminal import tell
 from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.options import TARGET_NAMES, ImportOptions
@@ -22,6 +25,7 @@ examples:
   onnx-importer model.onnx --reduce least.onnx
   onnx-importer model.onnx --inspect
   onnx-importer models/ --output-dir mlir/ -j 8 --report report.json
+  onnx-importer models/ --output-dir mlir/ --test-data --baseline report.json
 """
 _SWITCH = argparse.BooleanOptionalAction
 _DEFAULTS = ImportOptions()
@@ -29,7 +33,60 @@ _DEFAULTS = ImportOptions()
 
 def parse_arguments(argv: Sequence[str | os.PathLike[str]] | None = None) -> argparse.Namespace:
     """Parse a command line, by default the process's own. A usage error exits with status 2."""
-    parser = argparse.ArgumentParser(
+    parser = _parser(argparse.ArgumentParser)
+    words = sys.argv[1:] if argv is None else [os.fspath(item) for item in argv]
+    args = _settled(parser.parse_intermixed_args(_normalized(words)))
+    if (problem := find_conflict(args)) is not None:
+        parser.error(problem)
+    return args
+
+
+def parse_further(words: Sequence[str], args: argparse.Namespace) -> None:
+    """Add flags to those that are parsed already. Raises ValueError."""
+    model = args.input_file
+    _settled(_parser(_Raising).parse_intermixed_args(["model", *_normalized(words)], args))
+    args.input_file = model
+
+
+def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
+    """A caller may have built the namespace by hand, before some of the flags existed."""
+    defaults = _parser(argparse.ArgumentParser).parse_args(["model"])
+    return _settled(argparse.Namespace(**vars(defaults) | vars(args)))
+
+
+def _normalized(words: Sequence[str]) -> list[str]:
+    result: list[str] = []
+    for word in spelled_out(words):
+        if result[-1:] == ["--iree-flag"]:  # whose value argparse would take for a flag of ours
+            result[-1] += f"={word}"
+        else:
+            result.append(word)
+    return result
+
+
+def _settled(args: argparse.Namespace) -> argparse.Namespace:
+    if args.output is not None:
+        # For many models, --output is what it always was: short for --output-dir.
+        is_batch = names_many(args) or os.path.isdir(args.input_file) or args.jobs or args.report
+        if is_batch or os.path.isdir(args.output) or args.output.endswith(os.sep):
+            args.output_dir = Path(args.output)
+        else:
+            args.output_file = args.output
+        args.output = None
+    args.validate = args.validate or (args.test_data and args.reduce is None)
+    return args
+
+
+class _Raising(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise ValueError("--help and --version cannot go there")
+
+
+def _parser(kind: type[argparse.ArgumentParser]) -> argparse.ArgumentParser:
+    parser = kind(
         prog="onnx-importer",
         usage="%(prog)s MODEL [-o FILE] [options]\n"
         "       %(prog)s MODEL... --output-dir DIR [options]",
@@ -47,17 +104,19 @@ def parse_arguments(argv: Sequence[str | os.PathLike[str]] | None = None) -> arg
     parser.add_argument("--version", action=_Version, nargs=0, help="show the versions in use")
     for add_group in (_output, _files, _shapes, _operators, _parameters, _checks, _batch):
         add_group(parser)
-    args = parser.parse_intermixed_args(
-        None if argv is None else [os.fspath(item) for item in argv]
-    )
-    if (problem := find_conflict(args)) is not None:
-        parser.error(problem)
-    return args
+    parser.set_defaults(more_input_sets=[])
+    return parser
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("-o", dest="output_file", metavar="FILE", help="the module (default or -: stdout)")
+    add("--output", metavar="FILE", help="the same as -o")
+    add(
+        "--lower",
+        action="store_true",
+        help="write the dialect of --target linalg, tosa or stablehlo",
+    )
     add("--emit-bytecode", action="store_true", help="write bytecode (implied by .mlirbc)")
     add("--mlir-print-debuginfo", action="store_true", help="print node names as locations")
     add("--elide-weights", action="store_true", help="leave large weights out, for reading")
@@ -74,20 +133,24 @@ def _files(parser: argparse.ArgumentParser) -> None:
     add("--follow-symlinks", action="store_true", help="follow links that lead elsewhere")
     add("--verify-checksums", action="store_true", help="check the data files' SHA-1")
     add("--temp-dir", metavar="DIR", type=Path, help="for temporary files (default: the system's)")
-    # Before --target, this was a unique abbreviation.
-    add("--t", dest="temp_dir", type=Path, help=argparse.SUPPRESS)
     add("--keep-temps", action="store_true", help="keep them, and print where")
 
 
 def _shapes(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("shapes").add_argument
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    add("--dim", metavar="NAME=SIZE", type=_dim, help="fix a named dynamic size", **repeated)
-    add("--input-shape", metavar="NAME=1x3x8", type=_shape, help="fix an input's shape", **repeated)
+    add("--dim", metavar="NAME=SIZE", type=values.dim, help="fix a named dynamic size", **repeated)
+    add(
+        "--input-shape",
+        metavar="NAME=?x3x8",
+        type=values.shape,
+        help="fix an input's shape",
+        **repeated,
+    )
     add(
         "--freeze-input",
         metavar="NAME=FILE.npy",
-        type=_named_file,
+        type=values.named_file,
         help="make an input a constant",
         **repeated,
     )
@@ -146,10 +209,28 @@ def _checks(parser: argparse.ArgumentParser) -> None:
     add("--no-verify", action="store_true", help="accepted, and not needed")
     add("--strict", action="store_true", help="make warnings errors")
     add("--validate", action="store_true", help="compare IREE's numbers with ONNX Runtime's")
-    add("--inputs", metavar="FILE.npz", type=Path, help="to run it on (default: seeded ones)")
+    add(
+        "--inputs",
+        metavar="PATH",
+        type=Path,
+        action=_InputSets,
+        help="a .npz file or a folder of .pb files; repeatable (default: seeded ones)",
+    )
+    add("--test-data", action="store_true", help="validate on the inputs beside each model")
+    add("--rtol", metavar="X", type=values.tolerance, help="the relative tolerance")
+    add("--atol", metavar="X", type=values.tolerance, help="the absolute tolerance")
+    add("--iree-flag", metavar="FLAG", action="append", default=[], help="one for iree-compile")
+    add("--device", metavar="URI", help="IREE's device to run on (default: local-task)")
     add("--reduce", metavar="FILE", type=Path, help="write the smallest model that fails alike")
-    add("--timeout", metavar="SECONDS", type=_seconds, help="a longer compile or run has hung")
-    add("--time-limit", metavar="SECONDS", type=_seconds, help="end --reduce with the best so far")
+    add(
+        "--timeout", metavar="SECONDS", type=values.seconds, help="a longer compile or run has hung"
+    )
+    add(
+        "--time-limit",
+        metavar="SECONDS",
+        type=values.seconds,
+        help="end --reduce with the best so far",
+    )
 
 
 def _batch(parser: argparse.ArgumentParser) -> None:
@@ -158,85 +239,26 @@ def _batch(parser: argparse.ArgumentParser) -> None:
     add("--output-dir", metavar="DIR", type=Path, help="mirror the models' paths under DIR")
     add("-j", "--jobs", metavar="N", type=int, help="worker processes (default: 1)")
     add("--report", metavar="FILE.json", type=Path, help="write each model's result")
-    # Before --reduce, these were unique abbreviations.
-    add("--r", "--re", dest="report", type=Path, help=argparse.SUPPRESS)
-
-
-def find_conflict(args: argparse.Namespace) -> str | None:
-    """Return why the flags do not go together, if they do not."""
-    is_batch = args.output_dir is not None
-    reduces = getattr(args, "reduce", None) is not None
-    runs = args.validate or reduces
-    to_stdout = not is_batch and args.output_file in (None, "", "-")
-    single_only = {
-        "-o": args.output_file,
-        "--inspect": args.inspect,
-        "--depfile": args.depfile,
-        "--save-params-to": args.save_params_to,
-        "--inputs": args.inputs,
-        "--reduce": reduces,
-    }
-    is_list = str(args.input_file).startswith("@") and not args.input_file.exists()
-    needs_params_file = (
-        args.externalize_params and args.save_params and not (args.inspect or reduces)
+    add("--junit", metavar="FILE.xml", type=Path, help="write a test case for each model")
+    add(
+        "--baseline",
+        metavar="REPORT",
+        type=Path,
+        action="append",
+        default=[],
+        help="fail only if a model is worse than in this report",
     )
-    conflicts = {
-        "several models need --output-dir": not is_batch and (args.more_inputs or is_list),
-        "-j and --report need --output-dir": not is_batch and (args.jobs or args.report),
-        "-j needs a positive number": args.jobs is not None and args.jobs < 1,
-        **{
-            f"{flag} cannot go with --output-dir": is_batch and v for flag, v in single_only.items()
-        },
-        "--json needs --inspect": args.json and not args.inspect,
-        "--inputs needs --validate or --reduce": args.inputs and not runs,
-        "--timeout needs --validate or --reduce": getattr(args, "timeout", None) and not runs,
-        "--time-limit needs --reduce": getattr(args, "time_limit", None) and not reduces,
-        "--reduce cannot go with --inspect or --elide-weights": (
-            reduces and (args.inspect or args.elide_weights)
-        ),
-        "--inspect writes no module, so it cannot go with -o, --depfile or --validate": (
-            args.inspect and (not to_stdout or args.depfile or args.validate)
-        ),
-        "--depfile needs -o": args.depfile and to_stdout,
-        "--elide-weights cannot go with --validate or --externalize-params": (
-            args.elide_weights and (args.validate or args.externalize_params)
-        ),
-        "--externalize-params needs -o, --save-params-to or --no-save-params": (
-            needs_params_file and to_stdout and args.save_params_to is None
-        ),
-    }
-    return next((problem for problem, applies in conflicts.items() if applies), None)
+    add("--shard", metavar="I/N", type=values.shard, help="take the Ith of N parts, from 1")
 
 
-def _split(text: str, form: str, pattern: str) -> tuple[str, str]:
-    found = re.fullmatch(pattern, text, re.DOTALL)
-    if found is None:
-        raise argparse.ArgumentTypeError(f"expected {form}, not {text!r}")
-    return found[1], found[2]
+class _InputSets(argparse.Action):
+    """`inputs` stays one path, as programs that read the namespace expect."""
 
-
-def _dim(text: str) -> tuple[str, int]:
-    name, size = _split(text, "NAME=SIZE", r"(.+)=([0-9]+)")
-    return name, int(size)
-
-
-def _shape(text: str) -> tuple[str, tuple[int, ...]]:
-    name, sizes = _split(text, "NAME=1x3x224x224", r"(.+)=((?:[0-9]+(?:[xX,][0-9]+)*)?)")
-    return name, tuple(map(int, re.findall(r"[0-9]+", sizes)))
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"[0-9]{0,9}\.?[0-9]+", text) or not 0 < float(text) < 1e6:
-        raise argparse.ArgumentTypeError(f"expected seconds, from 0 to a million, not {text!r}")
-    return float(text)
-
-
-def _named_file(text: str) -> tuple[str, Path]:
-    """Either side may have an "=", so the first split that names a file wins."""
-    first = _split(text, "NAME=FILE.npy", r"(.+?)=(.+)")
-    splits = ((text[:at], text[at + 1 :]) for at in range(1, len(text)) if text[at] == "=")
-    name, path = next((pair for pair in splits if os.path.exists(pair[1])), first)
-    return name, Path(path)
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if namespace.inputs is None:
+            namespace.inputs = values
+        else:
+            namespace.more_input_sets = [*namespace.more_input_sets, values]
 
 
 class _Version(argparse.Action):

@@ -1,13 +1,16 @@
-"""Turns flags into the options object."""
+"""Turns flags into the objects of options."""
 
 from __future__ import annotations
 
 import argparse
+import os
+import re
 from pathlib import Path
 
 import numpy as np
 
 from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
+from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.arrays import Array
 
@@ -26,7 +29,7 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         dims=dict(args.dim),
         input_shapes=dict(args.input_shape),
         frozen_inputs={name: _read_array(path) for name, path in args.freeze_input},
-        target=getattr(args, "target", None),  # a caller may have built the namespace by hand
+        target=args.target,
         opset_version=args.opset_version or None,
         clear_domain=args.clear_domain,
         legalize=not args.no_legalize,
@@ -37,6 +40,32 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         externalize_inputs_threshold=args.externalize_inputs_threshold,
         elide_weights=args.elide_weights,
     )
+
+
+def checks_from(args: argparse.Namespace) -> Checks:
+    return Checks(
+        input_paths(args), args.rtol, args.atol, args.timeout, args.iree_flag, args.device
+    )
+
+
+def input_paths(args: argparse.Namespace) -> list[Path]:
+    given = [Path(path) for path in (args.inputs, *args.more_input_sets) if path is not None]
+    return given or (_test_data(args.input_file) if args.test_data else [])
+
+
+def _test_data(model: Path) -> list[Path]:
+    """Return NAME.npz, NAME.2.npz and so on, or else the test_data_set_N folders, by number."""
+    with os_errors(f"search {quote(model.parent)}"):
+        names = os.listdir(model.parent)
+    for pattern in (rf"{re.escape(model.stem)}(?:\.([0-9]+))?\.npz", r"test_data_set_([0-9]+)"):
+        found = [match for name in names if (match := re.fullmatch(pattern, name))]
+        # NAME.2.npz is not ours if there is a NAME.2.onnx.
+        found = [
+            m for m in found if not m[1] or m[0].removesuffix(".npz") + model.suffix not in names
+        ]
+        if found:
+            return [model.parent / m[0] for m in sorted(found, key=lambda m: int(m[1] or 0))]
+    return []
 
 
 def _read_array(path: Path) -> Array:

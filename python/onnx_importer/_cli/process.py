@@ -24,7 +24,10 @@ def run() -> NoReturn:
         gc.disable()  # one import makes few cycles, and very many objects to scan for them
     try:
         with internal_errors():
-            set_up_process(loads_pipeline=args.output_dir is None or args.report is not None)
+            uses_onnx = (
+                args.report or args.junit or args.dim or args.input_shape or args.freeze_input
+            )
+            set_up_process(loads_pipeline=args.output_dir is None or bool(uses_onnx))
         status = main(args)
     except Stopped as stop:
         _die(stop.number)

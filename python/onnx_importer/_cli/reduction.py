@@ -8,17 +8,15 @@ import os
 import shlex
 import time
 from collections import Counter
-from contextlib import closing
+from pathlib import Path
 
 from onnx_importer._cli.arguments import parse_arguments
-from onnx_importer._cli.options import options_from
+from onnx_importer._cli.options import checks_from, options_from
 from onnx_importer._cli.single import request_from
 from onnx_importer._cli.terminal import is_shown, say, tell
-from onnx_importer._pipeline import Imported, run_pipeline
+from onnx_importer._pipeline import run_pipeline
 from onnx_importer._proto.graphs import operator_name
-from onnx_importer._reduce import Case, Files, Judge, Reduction, Store, TimeIsUpError, first_case
-from onnx_importer._reduce.judge import Failure
-from onnx_importer._reduce.seeding import originals
+from onnx_importer._reduce import Case, Listener, plan_files, reduce
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import (
     OnnxImportError,
@@ -28,84 +26,64 @@ from onnx_importer._reporting.errors import (
     printable,
     quote,
 )
-from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._reporting.results import ReductionResult
 from onnx_importer._toolchains import iree, torch_mlir
-from onnx_importer._validate import reference, require_extra
-from onnx_importer._validate.samples import sample_inputs
-from onnx_importer._write import Destination, protect_inputs
+from onnx_importer._validate import require_extra
 
-# The flags that change the module. Those for files, shapes and inputs are built into the result.
+# The flags that change the verdict. Those for files, shapes and inputs are built into the result.
 _FLAGS = """target no_legalize opset_version clear_domain disable_function_expansion_allowlist
-    no_check externalize_params num_elements_threshold externalize_inputs_threshold"""
+    no_check externalize_params num_elements_threshold externalize_inputs_threshold rtol atol
+    device"""
 
 
 def reduce_with_messages(args: argparse.Namespace) -> None:
     require_extra("--reduce")
-    options, start = options_from(args), time.monotonic()
+    request, options, narrator = request_from(args), options_from(args), _Narrator(args)
     report = Report(lambda item: say(str(item)) if is_shown(item, args) else None)
     imported = run_pipeline(args.input_file, options, report)
-    files = _plan_files(args, imported)
-    if args.output_file:
-        imported.write(request_from(args))
-    feeds = sample_inputs(imported.model, args.inputs)
-
-    def show(step: str, case: Case) -> None:
-        if not args.quiet:
-            say(f"{time.monotonic() - start:5.0f} s  {step}: {_describe(case)}")
-
-    with scratch_directory(options, report) as directory:
-        store = Store(directory)
-        with closing(Judge(options, store, args.timeout, args.time_limit)) as judge:
-            case = first_case(args.input_file, options, feeds, store)
-            show("validating", case)
-            if (failure := _first_failure(args, case, judge)) is None:
-                if not args.quiet:
-                    tell("IREE and ONNX Runtime agree, so there is nothing to reduce.")
-                return
-            if not args.quiet:
-                say(failure.message)
-            reduction = Reduction(case, failure, judge, store, lambda s: show(s, reduction.best))
-            try:
-                reduction.run()
-            except TimeIsUpError:
-                say("The time limit has passed. Run --reduce on the result to go on.")
-            finally:  # also on an interrupt
-                written = [quote(path) for path in files.save(reduction.best, store)]
-                tell(f"wrote {listing(written)}: {_describe(reduction.best)}")
-                tell(_instructions(args, files, reduction, judge))
-    raise OnnxImportError(reduction.failure.message, code=reduction.failure.code)
+    files = plan_files(args.reduce, imported, request)
+    if args.output_file and args.lower:
+        imported.write_lowered(request, options, args.timeout)
+    elif args.output_file:
+        imported.write(request)
+    checks = checks_from(args)
+    result = reduce(args.input_file, imported, options, checks, files, args.time_limit, narrator)
+    if result.files:
+        raise OnnxImportError(result.message, code=result.code)
+    if not args.quiet:
+        tell("IREE and ONNX Runtime agree, so there is nothing to reduce.")
 
 
-def _plan_files(args: argparse.Namespace, imported: Imported) -> Files:
-    """Refuse a bad name now, not after the work."""
-    if not args.input_file.is_file():
-        raise OnnxImportError(
-            "--reduce reads the model again, so it cannot be a pipe", code="bad-option"
-        )
-    if not Destination(args.reduce).is_file:
-        raise OnnxImportError("--reduce needs the name of a file", code="bad-output")
-    files = Files(args.reduce)
-    paths = [files.model, files.inputs, files.data, *filter(None, [args.output_file])]
-    destinations = list(map(Destination, paths))
-    protect_inputs(destinations, imported.model, request_from(args).other_inputs)
-    with destinations[0] as trial, trial.errors():
-        trial.open(binary=True)
-    return files
+def reduce_quietly(args: argparse.Namespace, path: Path) -> ReductionResult:
+    options, checks = options_from(args), checks_from(args)
+    imported = run_pipeline(args.input_file, options, Report())
+    files = plan_files(path, imported, request_from(args))
+    return reduce(args.input_file, imported, options, checks, files, args.time_limit, Listener())
 
 
-def _first_failure(args: argparse.Namespace, case: Case, judge: Judge) -> Failure | None:
-    try:
-        try:
-            expected = judge.expected(case)
-        except OnnxImportError as error:
-            raise reference.failure(args.input_file, error, args.inputs is None) from error
-        return judge.failure(case, expected)
-    except TimeIsUpError:
-        raise OnnxImportError(
-            "the time limit passed before the first validation ended, so nothing was written\n"
-            "Raise --time-limit or, to reduce a hang, give a shorter --timeout.",
-            code="timed-out",
-        ) from None
+class _Narrator(Listener):
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self._start = args, time.monotonic()
+
+    def step(self, name: str, case: Case) -> None:
+        if not self._args.quiet:
+            say(f"{time.monotonic() - self._start:5.0f} s  {name}: {_describe(case)}")
+
+    def failure(self, message: str) -> None:
+        if not self._args.quiet:
+            say(message)
+
+    def saved(self, result: ReductionResult, case: Case, patience: float) -> None:
+        if not result.is_finished and time.monotonic() - self._start > (
+            self._args.time_limit or math.inf
+        ):
+            say("The time limit has passed. Run --reduce on the result to go on.")
+        tell(f"wrote {listing(list(map(quote, result.files)))}: {_describe(case)}")
+        if kept := list(map(quote, result.private_tensors)):
+            tell(f"These hold the model's own values, or ones made from them: {listing(kept, 10)}")
+        tell("To reproduce:")
+        for words in _commands(self._args, result, patience):
+            tell(f"  {printable(shlex.join(words))}")
 
 
 def _describe(case: Case) -> str:
@@ -114,29 +92,20 @@ def _describe(case: Case) -> str:
     return f"{nodes} ({listing(list(counts), 4)}), {human_size(case.data_bytes())} of data"
 
 
-def _instructions(
-    args: argparse.Namespace, files: Files, reduction: Reduction, judge: Judge
-) -> str:
-    lines = []
-    if kept := [quote(name) for name in originals(reduction.best)]:
-        lines.append(
-            f"These hold the model's own values, or ones made from them: {listing(kept, 10)}"
-        )
+def _commands(
+    args: argparse.Namespace, result: ReductionResult, patience: float
+) -> list[list[str]]:
     model, inputs, module, binary = (
         os.path.join(".", path) if str(path).startswith(("-", "@")) else str(path)
-        for path in (files.model, files.inputs, *map(files.model.with_suffix, (".mlir", ".vmfb")))
+        for path in (*result.files[:2], *map(result.files[0].with_suffix, (".mlir", ".vmfb")))
     )
     command = ["onnx-importer", model, "-o", module, *_changed_flags(args)]
     command += ["--validate", "--inputs", inputs]
-    if reduction.failure.code == "timed-out":
-        command += ["--timeout", str(math.ceil(judge.patience(reduction.best)))]
-    commands = [command]
-    if (target := getattr(args, "target", None)) in torch_mlir.PIPELINES:
-        commands.append(["torch-mlir-opt", module, torch_mlir.pipeline_flag(target)])
-    else:
-        commands.append(["iree-compile", module, *iree.CPU_FLAGS, "-o", binary])
-    lines += ["To reproduce:", *(f"  {printable(shlex.join(words))}" for words in commands)]
-    return "\n".join(lines)
+    if result.code == "timed-out":
+        command += ["--timeout", str(math.ceil(patience))]
+    if args.target in torch_mlir.PIPELINES:
+        return [command, ["torch-mlir-opt", module, torch_mlir.pipeline_flag(args.target)]]
+    return [command, ["iree-compile", module, *iree.compile_flags(args.iree_flag), "-o", binary]]
 
 
 def _changed_flags(args: argparse.Namespace) -> list[str]:
@@ -144,4 +113,4 @@ def _changed_flags(args: argparse.Namespace) -> list[str]:
     for name in _FLAGS.split():
         if (value := getattr(args, name)) != getattr(defaults, name):
             flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return flags
+    return [*flags, *(f"--iree-flag={flag}" for flag in args.iree_flag)]

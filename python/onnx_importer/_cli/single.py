@@ -6,14 +6,14 @@ import argparse
 import os
 import sys
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
-from onnx_importer._cli.options import options_from
+from onnx_importer._cli.options import checks_from, input_paths, options_from
 from onnx_importer._cli.terminal import ProgressBar, is_shown, say, tell
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._reporting.results import ValidationResult
 from onnx_importer._tensors.weights import DataFile
 from onnx_importer._write import Progress, Request
 
@@ -36,7 +36,9 @@ def import_with_messages(args: argparse.Namespace) -> None:
     # A bar would be mixed into a module that is printed to the same terminal.
     shares_terminal = to_stdout and sys.stdout is not None and sys.stdout.isatty()
     with ProgressBar("writing", unit="B", enabled=not (args.quiet or shares_terminal)) as bar:
-        import_one(args, Report(show, show_stage), bar.update, show_result)
+        result = import_one(args, Report(show, show_stage), bar.update, show_result)
+    if not result.passed:
+        raise OnnxImportError(result.message, code=result.code)
 
 
 def import_one(
@@ -44,22 +46,24 @@ def import_one(
     report: Report,
     progress: Progress | None,
     show_result: Callable[[str], None],
-) -> None:
+) -> ValidationResult:
     request, options = request_from(args), options_from(args)
     if args.validate:
         from onnx_importer import _validate
 
         _validate.require_extra()
     imported = run_pipeline(args.input_file, options, report)
-    imported.write(request, progress)
-    if args.validate:
-        with report.stage("validate"), scratch_directory(options, report) as directory:
-            runner = _validate.Runner(options.target, directory, getattr(args, "timeout", None))
-            with closing(runner):
-                validation = _validate.Validation(
-                    args.input_file, imported, options, directory, runner
-                )
-                validation.run(request, args.inputs, show_result)
+    with imported.model.file.weights:
+        if args.lower:
+            imported.write_lowered(request, options, args.timeout)
+        else:
+            imported.write(request, progress)
+        if not args.validate:
+            return ValidationResult()
+        checks, written = checks_from(args), None if args.lower else request
+        if args.test_data and not checks.inputs:
+            report.info("it has no test data, so its inputs are seeded", code="validated")
+        return _validate.validate(args.input_file, imported, options, checks, written, show_result)
 
 
 def request_from(args: argparse.Namespace) -> Request:
@@ -67,7 +71,9 @@ def request_from(args: argparse.Namespace) -> Request:
     parameters = None
     if args.externalize_params and args.save_params:
         parameters = args.save_params_to or _default_parameter_file(Path(output))
-    other_inputs = [path for _, path in args.freeze_input] + ([args.inputs] if args.inputs else [])
+    other_inputs = [path for _, path in args.freeze_input]
+    for path in input_paths(args):
+        other_inputs += sorted(path.glob("*.pb")) if os.path.isdir(path) else [path]
     return Request(
         output,
         args.emit_bytecode,

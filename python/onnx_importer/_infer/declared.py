@@ -26,6 +26,14 @@ def is_stale(inferred: ValueType, declared: ValueType) -> bool:
     )
 
 
+def differs_only_in_rank(inferred: ValueType, declared: ValueType) -> bool:
+    """ONNX Runtime's model builder declares vectors of one element as scalars."""
+    shapes = {types.static_shape(inferred), types.static_shape(declared)}
+    return (
+        shapes == {(), (1,)} and types.innermost(inferred).dtype == types.innermost(declared).dtype
+    )
+
+
 def fill_gaps(inferred: ValueType, declared: ValueType) -> ValueType:
     """A size that follows from the model's inputs stays dynamic."""
     believed = tuple(

@@ -95,6 +95,8 @@ class Sweep:
     def _with_declared(
         self, value: Value, found: ValueType, claim: ValueType, graph: Graph
     ) -> ValueType:
+        if declared.differs_only_in_rank(found, claim):
+            return found
         if declared.is_stale(found, claim):
             self.contradicted[value] = None
             return found

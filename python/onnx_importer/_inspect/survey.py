@@ -19,7 +19,7 @@ from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._proto.graphs import walk_nodes
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._settings.options import ImportOptions, StrPath
+from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._targets import Target, find_target, is_always_rewritten
 from onnx_importer._tensors.dtypes import dtype_name
 from onnx_importer._tensors.weights import byte_count
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
     problems: list[str]  # what would stop an import
 
 
-def survey_model(path: StrPath, options: ImportOptions) -> Survey:
+def survey_model(path: Source, options: ImportOptions) -> Survey:
     raw = read_model(path, options, Report())
     proto, files = raw.proto, DataFiles(raw.path, options)
     tensors, references, problems = [], [], []
@@ -59,8 +59,8 @@ def survey_model(path: StrPath, options: ImportOptions) -> Survey:
     initialized = {tensor.name for tensor in proto.graph.initializer}
     facts = {
         "format_version": _FORMAT_VERSION,
-        "model": os.fspath(path),
-        "model_bytes": sum(file.size for file in raw.files),
+        "model": os.fspath(path) if isinstance(path, str | os.PathLike) else None,
+        "model_bytes": raw.size,
         "ir_version": proto.ir_version,
         "producer": f"{proto.producer_name} {proto.producer_version}".strip(),
         "opsets": {domain or "ai.onnx": version for domain, version in opsets.items()},
@@ -75,6 +75,7 @@ def survey_model(path: StrPath, options: ImportOptions) -> Survey:
         "largest_tensors": sorted(tensors, key=lambda t: -t["bytes"])[:_LARGEST_SHOWN],
         "problems": problems,
     }
+    raw.weights.close()
     return Survey(facts, problems)
 
 

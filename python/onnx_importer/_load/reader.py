@@ -32,6 +32,7 @@ class RawModel:
     weights: WeightStore
     proto: ModelProto = field(default_factory=ModelProto)
     files: list[DataFile] = field(default_factory=list)
+    size: int = 0  # of its file, or of its bytes
     # The data fields of a tensor that were left in the file.
     spans_of: Callable[[TensorProto], list[tuple[str, Span]]] = lambda tensor: []
 
@@ -44,10 +45,11 @@ def read_model(source: Source, options: ImportOptions, report: Report) -> RawMod
         return raw
     if not isinstance(source, str | os.PathLike):
         raw = RawModel("the model", None, weights)
-        _parse_binary(raw, _require_content(raw, weights.spool(_chunks(source))), report)
+        _parse_binary(raw, _require_content(raw, weights.spool(stream_chunks(source))), report)
         return raw
     raw = RawModel(quote(source), Path(source), weights)
     content = _locate(raw, Path(source))
+    raw.size = content.size
     suffix = Path(source).suffix.lower()
     text_format = onnx.serialization.registry.get_format_from_file_extension(suffix)
     if text_format not in (None, "protobuf"):
@@ -56,7 +58,7 @@ def read_model(source: Source, options: ImportOptions, report: Report) -> RawMod
     return raw
 
 
-def _chunks(source: object) -> Iterator[Bytes]:
+def stream_chunks(source: object) -> Iterator[Bytes]:
     if isinstance(source, Bytes):
         yield source
         return
@@ -89,7 +91,7 @@ def _locate(raw: RawModel, path: Path) -> Span:
             content = Span(raw.files[0], 0, status.st_size)
         elif stat.S_ISFIFO(status.st_mode):
             with path.open("rb") as pipe:
-                content = raw.weights.spool(_chunks(pipe))
+                content = raw.weights.spool(stream_chunks(pipe))
         else:
             raise OnnxImportError(
                 f"{raw.label} is neither a file nor a pipe\nName the .onnx file.",
@@ -125,6 +127,7 @@ def _parse_text(raw: RawModel, content: Span, text_format: str) -> ModelProto:
 
 
 def _parse_binary(raw: RawModel, content: Span, report: Report) -> None:
+    raw.size = raw.size or content.size
     with content.file.open() as descriptor, os_errors(f"read the model {raw.label}"):
 
         def read(offset: int, size: int) -> bytes:

@@ -85,21 +85,22 @@ def _size(flag: str, name: str, size: object) -> int:
 
 
 def _fit(
-    flag: str, name: str, declared: ValueType, shape: Sequence[int], sizes: dict[str, int]
+    flag: str, name: str, declared: ValueType, shape: Sequence[int | None], sizes: dict[str, int]
 ) -> ValueType:
     """Return the input's type with this shape, and record the sizes of the names in it."""
-    dims = tuple(_size(flag, name, size) for size in shape)
+    dims = tuple(None if size is None else _size(flag, name, size) for size in shape)
     wanted = types.with_shape(declared, dims)
     expected = with_sizes(declared, sizes)
     fits = not types.contradicts(expected, wanted)
     for dim, size in zip(_labels(declared), dims, strict=False):
-        if isinstance(dim, str) and dim not in _PLACEHOLDERS:
+        if isinstance(dim, str) and dim not in _PLACEHOLDERS and size is not None:
             fits &= sizes.setdefault(dim, size) == size
     if not fits:
+        spelled = str(list(dims)).replace("None", "?")
         raise OnnxImportError(
-            f"{flag}: the shape {list(dims)} does not fit input {quote(name)}, which is "
+            f"{flag}: the shape {spelled} does not fit input {quote(name)}, which is "
             f"{printable(types.describe(expected))}\n"
             "Only dynamic sizes can be set, and sizes with one name must be equal.",
             code="bad-option",
         )
-    return wanted
+    return types.refine(wanted, declared)

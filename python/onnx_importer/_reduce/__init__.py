@@ -1,10 +1,6 @@
 """Reduce: cut a model that fails validation down to the least that fails in the same way."""
 
 from onnx_importer._reduce.case import Case
-from onnx_importer._reduce.files import Files
-from onnx_importer._reduce.judge import Judge, TimeIsUpError
-from onnx_importer._reduce.reduction import Reduction
-from onnx_importer._reduce.start import first_case
-from onnx_importer._reduce.store import Store
+from onnx_importer._reduce.session import Listener, plan_files, reduce
 
-__all__ = ["Case", "Files", "Judge", "Reduction", "Store", "TimeIsUpError", "first_case"]
+__all__ = ["Case", "Listener", "plan_files", "reduce"]

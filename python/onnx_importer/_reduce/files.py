@@ -16,7 +16,7 @@ from onnx_importer._reduce.store import Store
 from onnx_importer._settings.options import StrPath
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._tensors.weights import byte_count, is_stub
-from onnx_importer._validate.reference import point_at
+from onnx_importer._validate.plain_copy import point_at
 from onnx_importer._write import Piece, write_files
 
 _MAX_INTERNAL_BYTES = 64 << 20

@@ -8,19 +8,22 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from onnx import helper
+from onnx import TensorProto, helper
 
 from onnx_importer._pipeline import Imported, run_pipeline
 from onnx_importer._reduce.case import Case
 from onnx_importer._reduce.store import Store
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, quote
+from onnx_importer._reporting.results import Stage
+from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._toolchains import CompileError
 from onnx_importer._toolchains.iree import RawResult
 from onnx_importer._validate import comparison
 from onnx_importer._validate.runner import BACK_END_FAILURES, Runner, needs_parameters
+from onnx_importer._validate.tolerance import Tolerance, narrowest_floats, tolerance
 
 _Result = TypeVar("_Result")
 _CLEARLY = 20  # times the tolerance
@@ -35,6 +38,7 @@ class Failure(NamedTuple):
     message: str
     cause: str  # the message without what changes as the model shrinks
     warnings: frozenset[str]
+    stage: Stage
     node: str | None = None
 
     def is_like(self, first: Failure) -> bool:
@@ -45,7 +49,7 @@ class Failure(NamedTuple):
 
 class Judge:
     def __init__(
-        self, options: ImportOptions, store: Store, timeout: float | None, time_limit: float | None
+        self, options: ImportOptions, store: Store, checks: Checks, time_limit: float | None
     ) -> None:
         # The case has what these say built in.
         self._options = dataclasses.replace(
@@ -53,9 +57,10 @@ class Judge:
             verify_checksums=False, keep_temps=False, strict=False, temp_dir=store.directory,
         )  # fmt: skip
         self._store = store
-        self._timeout = timeout
+        self._checks = checks
         self._deadline = time.monotonic() + (time_limit or float("inf"))
-        self._runner = Runner(options.target, store.directory)
+        self._runner = Runner(options.target, store.directory, checks)
+        self.is_narrow = False  # the last case computes in a float of 16 bits
         self.base_seconds = 60.0  # before the smallest model counts as hung
 
     def close(self) -> None:
@@ -63,14 +68,15 @@ class Judge:
 
     def patience(self, case: Case) -> float:
         """Return the seconds after which a compile or a run has hung."""
-        return self._timeout or self.base_seconds + len(case.nodes()) / 2 + case.data_bytes() / 1e7
+        usual = self.base_seconds + len(case.nodes()) / 2 + case.data_bytes() / 1e7
+        return self._checks.timeout or usual
 
     def expected(self, case: Case) -> list[Array]:
         path = self._store.write(case.model)
         return self._in_time(case, lambda: self._runner.expected(path, case.feeds))
 
-    def imported(self, case: Case, **changes: bool) -> Imported:
-        options = dataclasses.replace(self._options, **changes)  # type: ignore[arg-type]
+    def imported(self, case: Case, legalize: bool = True) -> Imported:
+        options = self._options if legalize else dataclasses.replace(self._options, legalize=False)
         return run_pipeline(self._store.write(case.model), options, Report())
 
     def failure(self, case: Case, expected: list[Array]) -> Failure | None:
@@ -78,7 +84,7 @@ class Judge:
         _declare_outputs(case, expected)
         imported = self.imported(case)
         if needs_parameters(imported, self._options):
-            imported = self.imported(case, externalize_params=True)
+            imported = imported.with_parameters(self._options)
         warnings = frozenset(d.code for d in imported.report.diagnostics if d.severity == "warning")
         try:
             actual = self._in_time(case, lambda: self._runner.actual(imported, case.feeds))
@@ -86,8 +92,13 @@ class Judge:
             if error.code not in BACK_END_FAILURES:
                 raise
             node = error.node if isinstance(error, CompileError) else None
-            return Failure(error.code, str(error), _cause(str(error)), warnings, node)
-        return _mismatch(case, actual, expected, warnings)
+            message = str(error)
+            return Failure(error.code, message, _cause(message), warnings, self._runner.stage, node)
+        floats = narrowest_floats(imported.model.graph)
+        narrowest = [floats.get(value.name, TensorProto.FLOAT) for value in case.graph.output]
+        self.is_narrow = any(dtype != TensorProto.FLOAT for dtype in narrowest)
+        allowed = [tolerance(*pair, self._checks) for pair in zip(expected, narrowest, strict=True)]
+        return _mismatch(case, actual, expected, allowed, warnings)
 
     def _in_time(self, case: Case, work: Callable[[], _Result]) -> _Result:
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -116,12 +127,17 @@ def _cause(message: str) -> str:
 
 
 def _mismatch(
-    case: Case, actual: list[RawResult], expected: list[Array], warnings: frozenset[str]
+    case: Case,
+    actual: list[RawResult],
+    expected: list[Array],
+    allowed: list[Tolerance],
+    warnings: frozenset[str],
 ) -> Failure | None:
-    loose = _CLEARLY * comparison.RELATIVE_TOLERANCE, _CLEARLY * comparison.ABSOLUTE_TOLERANCE
-    for cause, tolerances in (("clear", loose), ("", ())):
-        for value, ours, theirs in zip(case.graph.output, actual, expected, strict=True):
-            if not (difference := comparison.compare(ours, theirs, *tolerances)).matches:
+    outputs = list(zip(case.graph.output, actual, expected, allowed, strict=True))
+    for cause, factor in (("clear", _CLEARLY), ("", 1)):
+        for value, ours, theirs, (rtol, atol) in outputs:
+            difference = comparison.compare(ours, theirs, factor * rtol, factor * atol)
+            if not difference.matches:
                 message = f"IREE and ONNX Runtime disagree on {quote(value.name)}: {difference}"
-                return Failure("mismatch", message, cause, warnings)
+                return Failure("mismatch", message, cause, warnings, "compare")
     return None

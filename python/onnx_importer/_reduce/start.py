@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from onnx import GraphProto
 
 from onnx_importer._graph import types
@@ -20,15 +18,17 @@ from onnx_importer._proto.graphs import replace_all, walk_graphs
 from onnx_importer._reduce.case import Case
 from onnx_importer._reduce.store import Store
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._tensors.weights import WeightStore
-from onnx_importer._validate.reference import write_plain_copy
+from onnx_importer._validate.plain_copy import write_plain_copy
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
 
-def first_case(source: Path, options: ImportOptions, feeds: dict[str, Array], store: Store) -> Case:
+def first_case(
+    source: Source, options: ImportOptions, feeds: dict[str, Array], store: Store
+) -> Case:
     report = Report()
     file = load(source, options, report)
     domains.unify_default_domain(file, report)

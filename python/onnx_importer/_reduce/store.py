@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx_importer._tensors.arrays import Array, from_array, numpy_dtype, to_array
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._tensors.weights import DataFile, Span, byte_count, is_small, is_stub
-from onnx_importer._validate import reference
+from onnx_importer._validate import plain_copy
 
 PART = 1 << 20  # elements that are in memory at a time
 
@@ -22,11 +22,11 @@ class Store:
 
     def write(self, model: ModelProto) -> Path:
         path = self.directory / "candidate.onnx"
-        reference.save_with_outputs(model, [], path)
+        plain_copy.save_with_outputs(model, [], path)
         return path
 
     def span(self, tensor: TensorProto) -> Span:
-        path = self.directory / reference.DATA_FILE
+        path = self.directory / plain_copy.DATA_FILE
         offset = next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
         return Span(DataFile(str(path), path.stat()), offset, byte_count(tensor))
 
@@ -54,5 +54,5 @@ class Store:
         if is_small(tensor):
             tensor.raw_data = b"".join(chunks)
         else:
-            reference.append_data(self.directory, tensor, chunks)
+            plain_copy.append_data(self.directory, tensor, chunks)
         return tensor

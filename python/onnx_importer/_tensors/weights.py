@@ -155,6 +155,11 @@ class WeightStore:
         self._spool: Spool | None = None
         self._room = thresholds.RESIDENT_BYTES
 
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def close(self) -> None:
         """Free the spool's disk space now. The graph has cycles, so it is collected late."""
         if self._spool is not None:

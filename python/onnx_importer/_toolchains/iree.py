@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,10 +49,20 @@ class RawResult(NamedTuple):
         return to_array(TensorProto(data_type=dtype, dims=self.shape, raw_data=self.data))
 
 
-def compile_module(module: Path, binary: Path, timeout: float | None = None) -> None:
+def compile_flags(further: Sequence[str]) -> list[str]:
+    """Return ours and the user's. One of theirs replaces ours of that name, or our whole target."""
+    names = {flag.partition("=")[0] for flag in further}
+    has_target = not names.isdisjoint(("--iree-hal-target-device", "--iree-hal-target-backends"))
+    names.update(flag.partition("=")[0] for flag in CPU_FLAGS if has_target and "hal" in flag)
+    return [*(flag for flag in CPU_FLAGS if flag.partition("=")[0] not in names), *further]
+
+
+def compile_module(
+    module: Path, binary: Path, timeout: float | None = None, flags: Sequence[str] = ()
+) -> None:
     from iree.compiler.tools.binaries import find_tool
 
-    command = [find_tool("iree-compile"), str(module), *CPU_FLAGS, "-o", str(binary)]
+    command = [find_tool("iree-compile"), str(module), *compile_flags(flags), "-o", str(binary)]
     run_compiler(command, module, "IREE cannot compile the module", timeout)
 
 
@@ -60,29 +71,45 @@ def run_module(
     inputs: Sequence[Array],
     parameters: Mapping[str, Any] | None = None,
     function: str = "",
+    device: str | None = None,
 ) -> list[RawResult]:
-    """Run a function, or the only one. `parameters` maps a scope to a file or a ParameterIndex."""
-    from iree import runtime
+    return Program(binary, parameters, device).run(inputs, function)
 
-    instance = runtime.VmInstance()
-    device = runtime.get_device("local-task")
-    modules = [runtime.create_hal_module(instance, device)]
-    for scope, index in (parameters or {}).items():
-        if isinstance(index, Path):
-            path, index = index, runtime.ParameterIndex()
-            index.load(str(path), "safetensors" if path.suffix == ".safetensors" else "irpa")
-        modules.append(runtime.create_io_parameters_module(instance, index.create_provider(scope)))
-    program = runtime.VmModule.mmap(instance, str(binary))
-    context = runtime.VmContext(instance, [*modules, program])
-    # The others are __init and NAME$async.
-    name = function or min((n for n in program.function_names if n != "__init"), key=len)
 
-    arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
-    for array in inputs:
-        arguments.push_ref(_buffer_view(runtime, device, array))
-    context.invoke(program.lookup_function(name), arguments, results)
-    views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(results))]
-    return [RawResult(tuple(view.shape), _download(runtime, device, view)) for view in views]
+class Program:
+    """A loaded binary. `parameters` maps a scope to a file or a ParameterIndex."""
+
+    def __init__(
+        self, binary: Path, parameters: Mapping[str, Any] | None = None, device: str | None = None
+    ) -> None:
+        from iree import runtime
+
+        instance = runtime.VmInstance()
+        self._device = runtime.get_device(device or "local-task")
+        modules = [runtime.create_hal_module(instance, self._device)]
+        for scope, index in (parameters or {}).items():
+            if isinstance(index, Path):
+                path, index = index, runtime.ParameterIndex()
+                index.load(str(path), "safetensors" if path.suffix == ".safetensors" else "irpa")
+            provider = index.create_provider(scope)
+            modules.append(runtime.create_io_parameters_module(instance, provider))
+        with binary.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self._module = runtime.VmModule.wrap_buffer(instance, mapping)
+        self._context = runtime.VmContext(instance, [*modules, self._module])
+
+    def run(self, inputs: Sequence[Array], function: str = "") -> list[RawResult]:
+        """Run a function, or the only one."""
+        from iree import runtime
+
+        # The others are __init and NAME$async.
+        name = function or min((n for n in self._module.function_names if n != "__init"), key=len)
+        arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
+        for array in inputs:
+            arguments.push_ref(_buffer_view(runtime, self._device, array))
+        self._context.invoke(self._module.lookup_function(name), arguments, results)
+        views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(results))]
+        return [RawResult(tuple(v.shape), _download(runtime, self._device, v)) for v in views]
 
 
 def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:
@@ -104,4 +131,9 @@ def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:
 def _download(runtime: Any, device: Any, view: Any) -> bytes:
     if not view.byte_length:
         return b""
+    if not view.get_buffer().memory_type() & int(runtime.MemoryType.HOST_VISIBLE):
+        whole = runtime.HalBufferView(
+            view.get_buffer(), [view.byte_length], runtime.HalElementType.UINT_8
+        )
+        return bytes(runtime.DeviceArray(device, whole).to_host().tobytes())
     return bytes(view.map().asarray([view.byte_length], np.dtype(np.uint8)).tobytes())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,10 +16,15 @@ PIPELINES = {
 }
 
 
-def lower(module: Path, lowered: Path, target: str, timeout: float | None = None) -> None:
-    """Write it in the target's dialect, as generic text, which other builds of MLIR read."""
-    pipeline = pipeline_flag(target)
-    command = [_find_tool(), str(module), pipeline, "--mlir-print-op-generic", "-o", str(lowered)]
+def lower(
+    module: Path,
+    lowered: Path,
+    target: str,
+    timeout: float | None = None,
+    form: Sequence[str] = ("--mlir-print-op-generic",),
+) -> None:
+    """Write it in the target's dialect, by default as generic text, which other builds read."""
+    command = [_find_tool(), str(module), pipeline_flag(target), *form, "-o", str(lowered)]
     run_compiler(command, module, f"torch-mlir cannot lower the module to {target}", timeout)
 
 

@@ -1,78 +1,68 @@
-"""Runs the original model in ONNX Runtime."""
+"""Runs the original model in ONNX Runtime, or in onnx's evaluator."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import os
+from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto
+import onnx
 
-from onnx_importer._load.catalog import catalog_tensors
-from onnx_importer._proto.model_file import ModelFile
-from onnx_importer._reporting.errors import OnnxImportError, one_line, os_errors, quote
 from onnx_importer._tensors.arrays import Array
-from onnx_importer._tensors.weights import TEMP_DIR_REMEDY, byte_count, chunks_of, is_stub
 
-DATA_FILE = "data"
+# What ONNX Runtime says if it has no kernel, or cannot exchange a type with numpy.
+_NO_KERNEL = ("NOT_IMPLEMENTED", "Numpy_type", "numpy type", "bfloat16", "official support for")
+_SMALL = 16 << 20
 
 
 def run_reference(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
+    try:
+        results: list[Any] = _session(model).run(None, dict(feeds))
+    except Exception as error:  # it has a class for each status
+        if not any(phrase in str(error) for phrase in _NO_KERNEL):
+            raise
+        try:
+            return run_evaluator(model, feeds)
+        except Exception as second:
+            raise RuntimeError(f"{error} Nor can onnx's evaluator: {second}") from second
+    return [np.asarray(result) for result in results]
+
+
+def run_evaluator(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
+    from onnx.reference import ReferenceEvaluator
+
+    with np.errstate(all="ignore"):
+        results = ReferenceEvaluator(onnx.load(model)).run(None, dict(feeds))
+    return [np.asarray(result) for result in results]
+
+
+def can_load(model: Path) -> bool:
+    try:
+        _session(model)
+    except Exception:  # perhaps only the way in which it is stored; a copy shows any other fault
+        return False
+    return True
+
+
+def _session(model: Path) -> Any:
+    # Our own copies are small, and are rewritten more often than a file's time can show.
+    status = model.stat()
+    return _load(model, model.read_bytes() if status.st_size < _SMALL else status.st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _load(model: Path, _version: object) -> Any:
     import onnxruntime
 
     onnxruntime.set_default_logger_severity(4)
     settings = onnxruntime.SessionOptions()
     # Its fusions change the numbers of quantized models.
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(str(model), settings, ["CPUExecutionProvider"])
-    results: list[Any] = session.run(None, dict(feeds))
-    return [np.asarray(result) for result in results]
-
-
-def failure(source: Path, error: OnnxImportError, is_seeded: bool) -> OnnxImportError:
-    remedy = "\nIf it needs particular inputs, give them with --inputs." * is_seeded
-    return OnnxImportError(
-        f"ONNX Runtime cannot run {quote(source)}: {one_line(error)}{remedy}",
-        code="reference-failed",
-    )
-
-
-def write_plain_copy(model: ModelFile, directory: Path) -> ModelProto:
-    """Return the model as it is, with its weights in one file of the directory.
-
-    ONNX Runtime has no --data-dir, follows fewer links, and reads no text and no file over 2 GB.
-    """
-    for _, tensor in catalog_tensors(model.proto).dense:
-        if is_stub(tensor):
-            append_data(directory, tensor, chunks_of(model.weights.data(tensor)))
-    return model.proto
-
-
-def append_data(directory: Path, tensor: TensorProto, chunks: Iterable[bytes]) -> None:
-    """Add a tensor's bytes to the directory's data file, and point it there."""
-    with os_errors("copy the weights", TEMP_DIR_REMEDY), (directory / DATA_FILE).open("ab") as file:
-        file.write(bytes(-file.tell() % 4096))
-        offset = file.tell()
-        file.writelines(chunks)
-    point_at(tensor, DATA_FILE, offset)
-
-
-def point_at(tensor: TensorProto, location: str, offset: int) -> None:
-    tensor.data_location = TensorProto.EXTERNAL
-    del tensor.external_data[:]
-    for key, value in {
-        "location": location,
-        "offset": offset,
-        "length": byte_count(tensor),
-    }.items():
-        tensor.external_data.add(key=key, value=str(value))
-
-
-def save_with_outputs(proto: ModelProto, further: Sequence[str], path: Path) -> None:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    for name in further:
-        copy.graph.output.add(name=name)
-    with os_errors("copy the model", TEMP_DIR_REMEDY):
-        path.write_bytes(copy.SerializeToString())
+    # It takes only paths that are UTF-8. This runs in a worker, whose directory is ours.
+    with contextlib.chdir(model.parent):
+        path = os.path.join(".", model.name)
+        return onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])

@@ -1,174 +1,197 @@
-"""Compiles and runs an import, and finds the first node that diverges."""
+"""Compiles an import once, runs it on each set of inputs, and judges the outputs."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import closing
 from functools import cached_property
-from importlib.util import find_spec
-from pathlib import Path
 
-from onnx import ModelProto, NodeProto
+import numpy as np
+from onnx import TensorProto
 
 from onnx_importer._graph import types
-from onnx_importer._load import load
-from onnx_importer._pipeline import Imported, run_pipeline
-from onnx_importer._prepare import labels
-from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._pipeline import Imported, blame
 from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._reporting.results import OutputComparison, Stage, ValidationResult
+from onnx_importer._settings.checks import Checks
+from onnx_importer._settings.options import ImportOptions, Source
+from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._tensors.arrays import Array, numpy_dtype
-from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains import CompileError
-from onnx_importer._validate import reference
-from onnx_importer._validate.comparison import compare
+from onnx_importer._toolchains.iree import RawResult
+from onnx_importer._validate.comparison import Difference, compare
+from onnx_importer._validate.input_sets import InputSet
+from onnx_importer._validate.original import Original
+from onnx_importer._validate.probes import Probes, has_quantizers
 from onnx_importer._validate.runner import BACK_END_FAILURES, Runner, needs_parameters
-from onnx_importer._validate.samples import sample_inputs
+from onnx_importer._validate.tolerance import narrowest_floats, tolerance
 from onnx_importer._write import Request
 
 _REMEDY = "--reduce least.onnx writes the smallest model that fails in this way."
+_MAX_SPREAD = 0.25  # of the largest value: how far flipped roundings may move an output
+Show = Callable[[str], None]
 
 
-def require_extra(flag: str = "--validate") -> None:
-    modules = ("onnxruntime", "iree", "iree.compiler", "iree.runtime")
-    if not all(find_spec(name) for name in modules):
-        raise OnnxImportError(
-            f"{flag} needs IREE and ONNX Runtime\n"
-            "Install the extra onnx-importer[validate], or: "
-            "pip install iree-base-compiler iree-base-runtime onnxruntime",
-            code="missing-package",
-        )
+def validate(
+    source: Source,
+    imported: Imported,
+    options: ImportOptions,
+    checks: Checks,
+    written: Request | None = None,
+    show: Show = lambda _: None,
+) -> ValidationResult:
+    """Raises OnnxImportError only if the request is at fault, as with inputs that do not fit."""
+    with imported.report.stage("validate"), scratch_directory(options, imported.report) as scratch:
+        options = dataclasses.replace(options, keep_temps=False, strict=False)
+        with closing(Runner(options.target, scratch, checks)) as runner:
+            original = Original(source, imported, options, scratch, runner)
+            return Validation(original, imported, checks, runner, show).run(written)
 
 
 class Validation:
     def __init__(
-        self,
-        source: Path,
-        imported: Imported,
-        options: ImportOptions,
-        directory: Path,
-        runner: Runner,
+        self, original: Original, imported: Imported, checks: Checks, runner: Runner, show: Show
     ) -> None:
-        self._source = source
-        self._imported = imported
-        self._options = dataclasses.replace(options, keep_temps=False, strict=False)
-        self._directory = directory
-        self._runner = runner
+        self._original, self._imported, self._checks = original, imported, checks
+        self._runner, self._show = runner, show
+        self._floats = narrowest_floats(imported.model.graph)
+        self._outputs: list[OutputComparison] = []
+        self._stage: Stage = "compare"
 
-    def run(self, written: Request, inputs: Path | None, show: Callable[[str], None]) -> None:
-        """Show each output's error, and raise OnnxImportError if any is too large."""
-        imported = self._imported
-        feeds = sample_inputs(imported.model, inputs)
-        expected = self._expected(feeds, is_seeded=inputs is None)
-        files: Request | None = written
-        if needs_parameters(imported, self._options):
-            show("validating with the weights as parameters, since they are too large to compile")
-            self._options = dataclasses.replace(self._options, externalize_params=True)
-            imported, files = run_pipeline(self._source, self._options, Report()), None
+    def run(self, written: Request | None) -> ValidationResult:
         try:
-            actual = self._runner.actual(imported, feeds, files)
+            self._check_all(written)
         except OnnxImportError as error:
-            if error.code not in BACK_END_FAILURES:
+            if error.code not in (*BACK_END_FAILURES, "reference-failed", "mismatch"):
                 raise
-            blame = self._blame(imported, feeds, error) if isinstance(error, CompileError) else ""
-            raise OnnxImportError(f"{error}{blame}\n{_REMEDY}", code=error.code) from error
-        wrong = []
-        for value, difference in zip(
-            imported.model.graph.outputs, map(compare, actual, expected), strict=True
-        ):
-            verdict = "ok" if difference.matches else "MISMATCH"
-            show(f"output {quote(value.name)}: {difference}: {verdict}")
-            wrong += [] if difference.matches else [quote(value.name)]
+            return ValidationResult(self._stage, error.code, str(error), tuple(self._outputs))
+        return ValidationResult(outputs=tuple(self._outputs))
+
+    def _check_all(self, written: Request | None) -> None:
+        sets = self._original.input_sets(self._checks.inputs)
+        expected = [item.recorded or self._original.run(item.feeds) for item in sets]
+        imported = self._imported
+        if needs_parameters(imported, self._original.options):
+            self._show("validating with the weights as parameters, since they are too large")
+            options = dataclasses.replace(self._original.options, externalize_params=True)
+            self._original.options = options  # for any probe
+            imported, written = imported.with_parameters(options), None
+        actual = [self._actual(imported, item, written) for item in sets]
+        wrong = [
+            (item, names)
+            for index, item in enumerate(sets)
+            if (names := self._judge_set(index, item, actual[index], expected[index], len(sets)))
+        ]
         if wrong:
-            try:
-                culprit = self._first_divergence(feeds)
-            except OnnxImportError as error:
-                culprit = f"The first node that diverges was not found: {one_line(error)}"
+            item, names = wrong[0]
+            other = "ONNX Runtime" if item.recorded is None else "the recorded outputs"
             raise OnnxImportError(
-                f"IREE and ONNX Runtime disagree on {listing(wrong)}\n{culprit}\n{_REMEDY}",
+                f"IREE and {other} disagree on {listing(list(map(quote, names)))}, for "
+                f"{item.label}\n{self._culprit(item)}\n{_REMEDY}",
                 code="mismatch",
             )
 
-    @cached_property
-    def _plain_copy(self) -> ModelProto:
-        file = load(self._source, self._options, Report())
-        labels.labels_to_numbers(file, Report())
-        return reference.write_plain_copy(file, self._directory)
-
-    def _copy_with_outputs(self, further: list[str]) -> Path:
-        path = self._directory / "reference.onnx"
-        reference.save_with_outputs(self._plain_copy, further, path)
-        return path
-
-    def _run_reference(self, model: Path, feeds: dict[str, Array]) -> list[Array]:
-        return self._runner.expected(model, {**feeds, **self._frozen_feeds()})
-
-    def _frozen_feeds(self) -> dict[str, Array]:
-        model = self._imported.model
-        return {
-            name: array.astype(numpy_dtype(types.innermost(model.signature[name]).dtype))
-            for name, array in self._options.frozen_inputs.items()
-        }
-
-    def _expected(self, feeds: dict[str, Array], is_seeded: bool) -> list[Array]:
-        if not self._source.is_file():
-            raise OnnxImportError(
-                "--validate reads the model again, so it cannot be a pipe", code="bad-option"
-            )
-        has_labels = any(item.code in labels.CODES for item in self._imported.report.diagnostics)
-        if self._options.data_dir is None and not has_labels:
-            try:
-                return self._run_reference(self._source.absolute(), feeds)
-            except OnnxImportError:
-                pass  # perhaps only the way in which it is stored
+    def _actual(
+        self, imported: Imported, item: InputSet, written: Request | None
+    ) -> list[RawResult]:
         try:
-            return self._run_reference(self._copy_with_outputs([]), feeds)
+            return self._runner.actual(imported, item.feeds, written)
         except OnnxImportError as error:
-            raise reference.failure(self._source, error, is_seeded) from error
+            if error.code not in BACK_END_FAILURES:
+                raise
+            self._stage, located = self._runner.stage, error
+            is_anonymous = isinstance(error, CompileError) and error.node is None
+            if is_anonymous and written is not None and "error: " in str(error):
+                try:  # text has no node names, but our own copy is bytecode
+                    self._runner.actual(imported, item.feeds)
+                except OnnxImportError as again:
+                    located = again
+            where = f", for {item.label}" if self._stage == "run" else blame(imported, located)
+            raise OnnxImportError(f"{error}{where}\n{_REMEDY}", code=error.code) from error
 
-    def _blame(self, imported: Imported, feeds: dict[str, Array], error: CompileError) -> str:
-        """Return a line that names the node, if the compiler says which it is."""
-        if error.node is None and "error: " in str(error):
-            try:  # text has no node names, but our own copy is bytecode
-                self._runner.actual(imported, feeds)
-            except CompileError as again:
-                error = again
-        node = next((n for n in self._plain_nodes() if node_name(n) == error.node), None)
-        if node is not None:
-            return f"\nThe compiler blames {describe_node(node)}."
-        return "" if error.node is None else f"\nThe compiler blames node {quote(error.node)}."
+    def _judge_set(
+        self, index: int, item: InputSet, actual: list[RawResult], expected: list[Array], count: int
+    ) -> list[str]:
+        """Show each output's error, and return the names of those that are wrong."""
+        names = [value.name for value in self._imported.model.graph.outputs]
+        differences = list(map(self._compare, names, actual, expected))
+        excuse = ""
+        if not all(difference.matches for difference in differences):
+            excuse = self._excuse(item, names, actual, expected, differences)
+        for name, difference in zip(names, differences, strict=True):
+            verdict = "ok" if difference.matches else f"ok, {excuse}" if excuse else "MISMATCH"
+            which = f", set {index + 1}" if count > 1 else ""
+            self._show(f"output {quote(name)}{which}: {difference}: {verdict}")
+            matches = difference.matches or bool(excuse)
+            self._outputs.append(OutputComparison(name, index, matches, difference.error))
+        return [out.name for out in self._outputs if out.input_set == index and not out.matches]
 
-    def _plain_nodes(self) -> Iterator[NodeProto]:
-        return walk_nodes(load(self._source, self._options, Report()).graph.node)
+    def _compare(self, name: str, actual: RawResult, expected: Array) -> Difference:
+        narrowest = self._floats.get(name, TensorProto.FLOAT)
+        return compare(actual, expected, *tolerance(expected, narrowest, self._checks))
 
-    def _first_divergence(self, feeds: dict[str, Array]) -> str:
-        """Make every value an output on both sides, and compare them in the order of the nodes."""
-        model, graph = self._imported.model, self._plain_copy.graph
-        producers = {name: node for node in graph.node for name in node.output if name}
-        outputs = [value.name for value in graph.output]
-        known = {v.name: v.type for node in model.graph.nodes for v in node.results}
-        further = [
-            name
-            for name, node in producers.items()
-            if name not in outputs and node.op_type != "Constant" and _is_plain(known.get(name))
-        ]
-        copy = self._copy_with_outputs(further)
-        expected = self._run_reference(copy, feeds)
-        options = dataclasses.replace(self._options, data_dir=None)
-        actual = self._runner.actual(run_pipeline(copy, options, Report()), feeds)
-        differences = dict(zip([*outputs, *further], map(compare, actual, expected), strict=True))
-        # The import has sorted the nodes, which the file need not have.
-        for name in known:
-            if name in producers and name in differences and not differences[name].matches:
-                return (
-                    f"The first node that diverges is {describe_node(producers[name])}, "
-                    f"in its result {quote(name)}: {differences[name]}."
-                )
-        return "No node diverges when all values are outputs, so IREE's fusions are at fault."
+    def _excuse(
+        self,
+        item: InputSet,
+        names: list[str],
+        actual: list[RawResult],
+        expected: list[Array],
+        differences: list[Difference],
+    ) -> str:
+        """Return why the differences are no fault, or nothing."""
+        wrong = [index for index, difference in enumerate(differences) if not difference.matches]
+        is_strict = self._checks.rtol is not None or self._checks.atol is not None
+        try:
+            # ONNX Runtime computes most float16 operators in float32, and leaves out roundings.
+            is_narrow = all(self._floats.get(names[i]) != TensorProto.FLOAT for i in wrong)
+            if is_narrow and item.recorded is None and self._evaluator_agrees(item, actual, wrong):
+                return "as onnx's evaluator rounds alike"
+            is_near = all(_is_near(differences[index], expected[index]) for index in wrong)
+            if is_near and not is_strict and self._may_flip(item, expected, wrong):
+                return "as only roundings in quantizers flipped"
+        except OnnxImportError as error:
+            message = f"could not look into the mismatch: {one_line(error)}"
+            self._imported.report.note(message, code="validated")
+        return ""
+
+    def _evaluator_agrees(self, item: InputSet, actual: list[RawResult], wrong: list[int]) -> bool:
+        try:
+            evaluated = self._original.evaluate(item.feeds)
+        except OnnxImportError as error:
+            message = f"onnx's evaluator gave no second opinion: {one_line(error)}"
+            self._imported.report.note(message, code="validated")
+            return False
+        values = self._imported.model.graph.outputs
+        dtypes = [numpy_dtype(types.innermost(value.type).dtype) for value in values]
+        return all(
+            self._compare(values[i].name, actual[i], evaluated[i].astype(dtypes[i])).matches
+            for i in wrong
+        )
+
+    def _may_flip(self, item: InputSet, expected: list[Array], wrong: list[int]) -> bool:
+        if not has_quantizers(self._imported.model.file.graph):
+            return False
+        if not self._probes.only_rounding_flips(item.feeds):
+            return False
+        # That clears IREE against ONNX Runtime, which recorded outputs need not agree with.
+        theirs = expected if item.recorded is None else self._original.run(item.feeds)
+        return all(np.allclose(theirs[i], expected[i], 1e-3, 1e-4, equal_nan=True) for i in wrong)
+
+    def _culprit(self, item: InputSet) -> str:
+        try:
+            if item.recorded is not None:
+                pairs = zip(self._original.run(item.feeds), item.recorded, strict=True)
+                if not all(a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-4) for a, b in pairs):
+                    return "ONNX Runtime does not give the recorded outputs either."
+            return self._probes.first_divergence(item.feeds)
+        except OnnxImportError as error:
+            return f"The first node that diverges was not found: {one_line(error)}"
+
+    @cached_property
+    def _probes(self) -> Probes:
+        return Probes(self._original, self._imported, self._runner, self._compare)
 
 
-def _is_plain(known: types.ValueType | None) -> bool:
-    if not isinstance(known, types.TensorType) or not types.is_ranked(known):
-        return False
-    return DTYPES[known.dtype].numpy is not None and 0 not in (known.shape or ())
+def _is_near(difference: Difference, expected: Array) -> bool:
+    return difference.error <= _MAX_SPREAD * float(np.abs(expected.astype(complex)).max(initial=0))

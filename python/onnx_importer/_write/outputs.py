@@ -18,7 +18,7 @@ from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
 from onnx_importer._settings.options import StrPath
 from onnx_importer._tensors import layout
-from onnx_importer._tensors.weights import DataFile
+from onnx_importer._tensors.weights import DataFile, Span
 from onnx_importer._write.bytecode import bytecode_pieces, whole_bytecode
 from onnx_importer._write.depfile import depfile_text, misread_names
 from onnx_importer._write.destination import Destination, commit
@@ -44,6 +44,7 @@ class Request:
     # A build would take an output that is newer than a changed source to be up to date.
     rechecks_sources: bool = False
     strict: bool = False
+    contents: Span | None = None  # the module's bytes, if another tool has made them
 
     @property
     def is_bytecode(self) -> bool:
@@ -123,7 +124,9 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
         sources = [*model.file.source_files, *request.other_inputs]
         text = depfile_text(request.module, (file.spelled for file in sources))
         outputs.append(_Output(Destination(request.depfile), [text], False))
-    if request.is_bytecode:
+    if request.contents is not None:
+        pieces = [request.contents]
+    elif request.is_bytecode:
         pieces = bytecode_pieces(emitted, model.file.weights) or [
             whole_bytecode(emit_with_weights(model, placement, None))
         ]

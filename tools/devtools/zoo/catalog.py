@@ -27,14 +27,14 @@ ENTRIES = [
     *_entries(
         "transformers_models",
         script="""
-            albert bert convbert deberta distilbert electra esm flaubert layoutlm megatron-bert
+            albert bert convbert deberta distilbert electra ernie flaubert layoutlm megatron-bert
             mpnet nystromformer roformer xlm-roberta
             codegen ctrl gpt_neo gptj xglm
             marian mt5 pegasus
-            beit bit convnext convnextv2 cvt deit efficientnet glpn mobilenet_v1 mobilenet_v2
-            mobilevitv2 poolformer pvt regnet resnet swiftformer swinv2 vit clip_vision_model
-            yolos detr
-            wav2vec2 wav2vec2-conformer sew data2vec-audio whisper speech_to_text
+            beit bit convnext convnextv2 data2vec-vision deit efficientnet glpn mobilenet_v1
+            mobilenet_v2 poolformer pvt regnet resnet swiftformer swinv2 vit
+            clip_vision_model yolos detr
+            wav2vec2 wav2vec2-conformer sew data2vec-audio speech_to_text
             audio-spectrogram-transformer
         """,
         dynamo="""
@@ -42,11 +42,11 @@ ENTRIES = [
             biogpt falcon gemma gemma2 glm gpt2 gpt_bigcode granite llama mistral olmo opt
             persimmon phi qwen2 stablelm smollm3
             t5 m2m_100
-            convnext dinov2 resnet segformer siglip_vision_model swin
+            convnext dinov2 resnet mobilevitv2 segformer siglip_vision_model swin
             conditional_detr
             wav2vec2 whisper
         """,
-        opset23="qwen3 vit",
+        opset23="gpt2 vit",
     ),
     *_entries(
         "optimum_models",
@@ -54,7 +54,7 @@ ENTRIES = [
     ),
     *_entries(
         "model_builder",
-        builder_fp32="llama gemma3_text phi",
+        builder_fp32="llama gemma2 phi",
         builder_int4="mistral qwen2 qwen3 granite",
     ),
     *_entries(

@@ -21,7 +21,7 @@ from onnx_importer._settings.options import ImportOptions
 from onnx_importer._system.worker import Worker
 from onnx_importer._tensors.arrays import Array, from_array
 from onnx_importer._toolchains import iree
-from onnx_importer._validate import reference
+from onnx_importer._validate import plain_copy, reference
 
 NOT_IMPORTED = "does not import"
 OUTCOMES = (WRONG, NOT_IMPORTED, NOT_COMPILED, NOT_RUN, MATCHES)  # from worst to best
@@ -79,7 +79,7 @@ def _compile_and_compare(
 def _plain_copy(model: Path, directory: Path) -> Path:
     file = load(model, ImportOptions(), Report())
     labels.labels_to_numbers(file, Report())
-    onnx.save(reference.write_plain_copy(file, directory), path := directory / "reference.onnx")
+    onnx.save(plain_copy.write_plain_copy(file, directory), path := directory / "reference.onnx")
     return path
 
 

@@ -43,7 +43,7 @@ _ESTIMATORS: dict[str, Callable[[], Any]] = {
         linear_model.LogisticRegression(),
     ),
     "svc": lambda: svm.SVC(probability=True),
-    "mlp": lambda: neural_network.MLPRegressor((16, 8)),
+    "mlp": lambda: neural_network.MLPRegressor(hidden_layer_sizes=(16, 8)),
     "kmeans": lambda: cluster.KMeans(4),
     "naive_bayes": naive_bayes.GaussianNB,
     "knn": neighbors.KNeighborsClassifier,
@@ -64,4 +64,4 @@ def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
         convert = getattr(onnxmltools, f"convert_{architecture}")
         model = convert(estimator, initial_types=[("X", FloatTensorType([None, _FEATURES]))])
     onnx.save(model, path)
-    return [{"X": x[300:322]}, {"X": x[322:]}]
+    return [{"X": x[300:322]}, {"X": x[318:]}]

@@ -19,6 +19,7 @@ from devtools.zoo.exports.transformers_models import small_config
 def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
     source, built = path.parent / "source", path.parent / "built"
     config = small_config(architecture)
+    config.eos_token_id = 1
     if architecture == "phi":
         config.partial_rotary_factor = 1.0  # the kernel turns multiples of 16 channels
     network = transformers.AutoModelForCausalLM.from_config(config)

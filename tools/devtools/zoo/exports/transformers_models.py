@@ -33,9 +33,7 @@ _DETR = {"use_timm_backbone": False, "use_pretrained_backbone": False, "backbone
 _PARTICULARS: dict[str, dict[str, Any]] = {
     "audio-spectrogram-transformer": {"max_length": 56, "num_mel_bins": 36},
     "bit": {"num_groups": 4, "hidden_sizes": [32, 32, 64, 64]},
-    "cvt": {"embed_dim": [8, 24, 48], "depth": [1, 1, 2]},
     "efficientnet": {"width_coefficient": 0.25, "depth_coefficient": 0.2, "hidden_dim": 320},
-    "esm": {"vocab_size": 96, "pad_token_id": 1, "position_embedding_type": "rotary"},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
     "mobilenet_v1": {"depth_multiplier": 0.25},
     "mobilenet_v2": {"depth_multiplier": 0.25},

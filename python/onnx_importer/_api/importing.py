@@ -1,4 +1,4 @@
-"""The public functions and classes. Importing this module loads nothing heavy."""
+"""`import_model` and its result."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import hashlib
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from onnx_importer._api.terms import public_errors, translated
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError, internal_errors
+from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.options import ImportOptions, Source, StrPath
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def import_model(
 
     Raises OnnxImportError if the model cannot be imported.
     """
-    with internal_errors():
+    with public_errors():
         from onnx_importer._pipeline import run_pipeline
 
         return ImportResult(run_pipeline(model, options or ImportOptions(), Report()), context)
@@ -49,7 +50,7 @@ class ImportResult:
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         """The warnings, advice and notes, in the order in which they arose."""
-        return self._imported.report.diagnostics
+        return translated(self._imported.report.diagnostics)
 
     @property
     def module(self) -> ir.Module:
@@ -58,7 +59,7 @@ class ImportResult:
             from onnx_importer._emit import emit_with_weights
 
             imported = self._imported
-            with internal_errors():
+            with public_errors():
                 self._module = emit_with_weights(imported.model, imported.placement, self._context)
                 self._fingerprint = _fingerprint(self._module)
         return self._module
@@ -85,7 +86,7 @@ class ImportResult:
             raise OnnxImportError(
                 "there are no parameters to save\nSet externalize_params.", code="bad-option"
             )
-        with internal_errors():
+        with public_errors():
             module = self._module
             if module is not None and _fingerprint(module) != self._fingerprint:
                 changed = Emitted(lambda: module, resources={}, is_verified=False)
@@ -101,7 +102,7 @@ class ImportResult:
             raise OnnxImportError(
                 "there are no parameters to index\nSet externalize_params.", code="bad-option"
             )
-        with internal_errors():
+        with public_errors():
             return build_parameter_index(placement.parameters, self._imported.model.file.weights)
 
 

@@ -17,6 +17,8 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".textproto")
 class Job(NamedTuple):
     model: Path
     output: Path
+    name: str  # the model's path below the batch's root
+    stem: str  # that without its extension, unless another model then had the same
 
 
 def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[Job]:
@@ -38,10 +40,16 @@ def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[
     relative = {model: os.path.relpath(absolute, root) for absolute, model in models.items()}
     # Where a.onnx and a.onnxtxt would collide, both keep their extensions.
     claims = Counter(name for path in relative.values() for name in {path, _stem(path)})
+    stems = {path: path if claims[_stem(path)] > 1 else _stem(path) for path in relative.values()}
     return [
-        Job(model, output_dir / f"{path if claims[_stem(path)] > 1 else _stem(path)}{suffix}")
+        Job(model, output_dir / f"{stems[path]}{suffix}", path, stems[path])
         for model, path in relative.items()
     ]
+
+
+def shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
+    """Deal the models out in turn: neighbours are often of a kind, and take equally long."""
+    return sorted(jobs, key=lambda job: job.name)[index - 1 :: count]
 
 
 def _stem(path: str) -> str:

@@ -1,0 +1,110 @@
+"""`validate_model` and `reduce_model`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from onnx_importer._api.terms import in_python_terms, public_errors, translated
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, os_errors
+from onnx_importer._reporting.results import ReductionResult, ValidationResult
+from onnx_importer._settings.checks import Checks, Inputs
+from onnx_importer._settings.options import ImportOptions, Source, StrPath
+
+
+def validate_model(
+    model: Source,
+    options: ImportOptions | None = None,
+    *,
+    inputs: Inputs | Sequence[Inputs] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float | None = None,
+    iree_flags: Sequence[str] = (),
+    device: str | None = None,
+) -> ValidationResult:
+    """Import, compile and run a model, and compare the outputs with ONNX Runtime's.
+
+    A model that fails gives a result that says so. Only a bad request raises OnnxImportError.
+    """
+    checks = _checks(inputs, rtol, atol, timeout, iree_flags, device)
+    options, report = options or ImportOptions(), Report()
+    with public_errors(), _rereadable(model, options) as source:
+        from onnx_importer._pipeline import run_pipeline
+        from onnx_importer._validate import require_extra, validate
+
+        require_extra()
+        try:
+            imported = run_pipeline(source, options, report)
+        except OnnxImportError as error:
+            if error.code == "bad-option":
+                raise
+            result = ValidationResult("import", error.code, str(error))
+        else:
+            with imported.model.file.weights:
+                result = validate(source, imported, options, checks)
+    message = result.message and in_python_terms(result.message)
+    return dataclasses.replace(result, message=message, diagnostics=translated(report.diagnostics))
+
+
+def reduce_model(
+    model: Source,
+    path: StrPath,
+    options: ImportOptions | None = None,
+    *,
+    inputs: Inputs | Sequence[Inputs] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float | None = None,
+    iree_flags: Sequence[str] = (),
+    device: str | None = None,
+    time_limit: float | None = None,
+) -> ReductionResult:
+    """Validate a model and, if it fails, write the smallest one that fails alike to `path`."""
+    checks = _checks(inputs, rtol, atol, timeout, iree_flags, device)
+    options = options or ImportOptions()
+    with public_errors(), _rereadable(model, options) as source:
+        from onnx_importer._pipeline import run_pipeline
+        from onnx_importer._reduce import Listener, plan_files, reduce
+        from onnx_importer._validate import require_extra
+
+        require_extra("--reduce")
+        imported = run_pipeline(source, options, Report())
+        with imported.model.file.weights:
+            files = plan_files(path, imported)
+            return reduce(source, imported, options, checks, files, time_limit, Listener())
+
+
+def _checks(
+    inputs: Inputs | Sequence[Inputs],
+    rtol: float | None,
+    atol: float | None,
+    timeout: float | None,
+    iree_flags: Sequence[str],
+    device: str | None,
+) -> Checks:
+    if isinstance(iree_flags, str):
+        raise OnnxImportError("iree_flags is a list of flags, not one string", code="bad-option")
+    for name, number in {"rtol": rtol, "atol": atol, "timeout": timeout}.items():
+        if number is not None and not 0 <= number < float("inf"):
+            raise OnnxImportError(f"{name} cannot be {number}", code="bad-option")
+    sets = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
+    return Checks(sets, rtol, atol, timeout, iree_flags, device)
+
+
+@contextmanager
+def _rereadable(model: Source, options: ImportOptions) -> Iterator[Source]:
+    """A stream can be read only once, so it is kept in a file."""
+    from onnx_importer._load.reader import stream_chunks
+    from onnx_importer._system.scratch import scratch_directory
+
+    if not hasattr(model, "read"):
+        yield model
+        return
+    with scratch_directory(options, Report()) as directory:
+        with os_errors("copy the model"), (path := directory / "model.onnx").open("wb") as file:
+            file.writelines(stream_chunks(model))
+        yield path

@@ -1,0 +1,85 @@
+"""What a worker process does for one model of a batch."""
+
+from __future__ import annotations
+
+import argparse
+import time
+import traceback
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from onnx_importer._cli.batch.plan import Job
+from onnx_importer._reporting.diagnostics import Diagnostic, Report
+from onnx_importer._reporting.errors import (
+    InternalError,
+    OnnxImportError,
+    internal_errors,
+    os_errors,
+    quote,
+)
+from onnx_importer._reporting.results import Stage, ValidationResult
+
+
+@dataclass
+class Outcome:
+    job: Job
+    seconds: float = 0
+    stage: Stage | None = None  # where it failed
+    code: str | None = None
+    error: str | None = None
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    is_validated: bool = False
+    largest_error: float | None = None
+    reduced: Path | None = None
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return [item for item in self.diagnostics if item.severity == "warning"]
+
+
+def run_job(shared: argparse.Namespace, job: Job) -> Outcome:
+    start, report, outcome = time.perf_counter(), Report(), Outcome(job)
+    try:
+        with internal_errors():
+            result = _work(shared, report, outcome)
+    except OnnxImportError as error:
+        message = str(error)
+        if shared.verbose and isinstance(error, InternalError):
+            message += "\n" + "".join(traceback.format_exception(error.__cause__))
+        stage: Stage = "compile" if error.code in ("compile-failed", "timed-out") else "import"
+        result = ValidationResult(stage, error.code, message)
+    outcome.stage, outcome.code, outcome.error = result.stage, result.code, result.message
+    outcome.largest_error = max((output.error for output in result.outputs), default=None)
+    outcome.diagnostics, outcome.seconds = list(report.diagnostics), time.perf_counter() - start
+    return outcome
+
+
+def _work(shared: argparse.Namespace, report: Report, outcome: Outcome) -> ValidationResult:
+    # These are heavy, and the parent never needs them.
+    from onnx_importer._cli.batch.model_flags import flags_for
+    from onnx_importer._cli.inspection import write_inspection
+    from onnx_importer._cli.single import import_one
+
+    job = outcome.job
+    args = flags_for(job, shared)
+    _make_parent(job.output)
+    if args.inspect:
+        write_inspection(args, job.output)
+        return ValidationResult()
+    outcome.is_validated = args.validate = args.validate or args.reduce is not None
+    result = import_one(args, report, None, partial(report.note, code="validated"))
+    if args.reduce is not None and not result.passed and result.code != "reference-failed":
+        from onnx_importer._cli.reduction import reduce_quietly
+
+        _make_parent(path := args.reduce / f"{job.stem}.onnx")
+        try:
+            outcome.reduced = next(iter(reduce_quietly(args, path).files), None)
+        except OnnxImportError as error:
+            report.info(f"not reduced: {error}", code="validated")
+    return result
+
+
+def _make_parent(path: Path) -> None:
+    with os_errors(f"create {quote(path.parent)}"):
+        path.parent.mkdir(parents=True, exist_ok=True)

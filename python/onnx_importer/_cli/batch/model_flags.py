@@ -1,0 +1,93 @@
+"""The flags for one model of a batch: the shared ones that suit it, then its own."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from onnx_importer._cli.arguments import parse_further
+from onnx_importer._cli.batch.plan import Job
+from onnx_importer._cli.conflicts import find_conflict
+from onnx_importer._load.reader import read_model
+from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._settings.options import ImportOptions
+
+# Each applies to the models that have its name.
+_NAMING_FLAGS = {"dim": "named size", "input_shape": "input", "freeze_input": "input"}
+_OF_THE_BATCH = """output_file output_dir jobs report junit baseline shard reduce inspect json
+    depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs"""
+
+
+def flags_for(job: Job, shared: argparse.Namespace) -> argparse.Namespace:
+    args = copy.deepcopy(shared)
+    args.input_file = job.model
+    if any(getattr(args, flag) for flag in _NAMING_FLAGS):
+        names = _names_in(job.model, args)
+        for flag in _NAMING_FLAGS:
+            setattr(args, flag, [pair for pair in getattr(args, flag) if pair[0] in names[flag]])
+    if os.path.exists(path := job.model.with_suffix(".flags")):
+        _add_own(args, path)
+    args.output_file = str(job.output)
+    return args
+
+
+def require_names(models: Iterable[Path], args: argparse.Namespace) -> None:
+    """Refuse a name that no model has."""
+    unseen = {flag: [pair[0] for pair in getattr(args, flag)] for flag in _NAMING_FLAGS}
+    for model in models:
+        if not any(unseen.values()):
+            return
+        try:
+            names = _names_in(model, args)
+        except OnnxImportError:
+            continue  # its own job says what is wrong
+        unseen = {flag: [n for n in left if n not in names[flag]] for flag, left in unseen.items()}
+    for flag, left in unseen.items():
+        if left:
+            raise OnnxImportError(
+                f"--{flag.replace('_', '-')}: no model has the {_NAMING_FLAGS[flag]} "
+                f"{listing(list(map(quote, left)))}",
+                code="bad-option",
+            )
+
+
+def _names_in(model: Path, args: argparse.Namespace) -> dict[str, set[str]]:
+    graph = read_model(model, ImportOptions(temp_dir=args.temp_dir), Report()).proto.graph
+    inputs = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    shapes = (value.type.tensor_type.shape for value in graph.input if value.name in inputs)
+    sizes = {dim.dim_param for shape in shapes for dim in shape.dim}
+    return {"dim": sizes, "input_shape": inputs, "freeze_input": inputs}
+
+
+def _add_own(args: argparse.Namespace, path: Path) -> None:
+    before = copy.deepcopy(args)
+    with os_errors(f"read {quote(path)}"):
+        data = path.read_bytes()
+    try:
+        if b"\0" in data:
+            raise ValueError("it is not UTF-8 text")
+        text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\\\n", "")
+        parse_further(shlex.split(text, comments=True), args)
+        for name in _OF_THE_BATCH.split():
+            if getattr(args, name) != getattr(before, name):
+                raise ValueError("the flags for outputs and for the whole batch cannot go there")
+        if (problem := find_conflict(args, is_one_of_many=True)) is not None:
+            raise ValueError(problem)
+    except ValueError as error:
+        raise OnnxImportError(f"{quote(path)}: {error}", code="bad-option") from error
+    # Its paths start from its own directory.
+    folder, shared = path.parent, len(before.freeze_input)
+    args.freeze_input[shared:] = [
+        (name, folder / file) for name, file in args.freeze_input[shared:]
+    ]
+    args.inputs, args.more_input_sets = (
+        args.inputs and folder / args.inputs,
+        [folder / item for item in args.more_input_sets],
+    )
+    if args.data_dir != before.data_dir:
+        args.data_dir = folder / args.data_dir
