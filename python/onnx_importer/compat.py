@@ -84,9 +84,10 @@ class NodeImporter:
         symbols = ir.SymbolTable(self._module)
         operations = list(result.module.body.operations)
         if self._is_private:
-            ir.SymbolTable.set_visibility(operations[-1], "private")
+            operations[-1].attributes["sym_visibility"] = ir.StringAttr.get("private", context)
         for operation in operations:
-            symbols.insert(operation.detach_from_parent())  # under a new name if its own is taken
+            self._module.regions[0].blocks[0].append(operation)
+            symbols.insert(operation)  # renames it if its name is taken
         for diagnostic in result.diagnostics:
             if diagnostic.severity == "warning":
                 warnings.warn(diagnostic.message, stacklevel=2)

@@ -23,13 +23,23 @@ def test_public_surface():
         "Diagnostic",
         "ImportOptions",
         "ImportResult",
+        "Inspection",
         "OnnxImportError",
+        "ReductionResult",
+        "ValidationResult",
         "import_model",
+        "inspect_model",
+        "reduce_model",
+        "validate_model",
     ]
     members = [name for name in vars(onnx_importer.ImportResult) if not name.startswith("_")]
     assert members == ["diagnostics", "module", "save", "parameter_index"]
     public = {path.name for path in importlib.resources.files(onnx_importer).iterdir()}
-    assert {name for name in public if not name.startswith("_")} == {"py.typed"}
+    assert {name for name in public if not name.startswith("_")} == {
+        "backend.py",
+        "compat.py",
+        "py.typed",
+    }
 
 
 def test_proto_is_neither_changed_nor_needed_afterwards():

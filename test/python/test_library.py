@@ -33,7 +33,8 @@ def affine():
 
 def test_bytes_and_streams_import_like_a_proto():
     data = affine().SerializeToString()
-    assert text_of(data) == text_of(io.BytesIO(data)) == text_of(affine())
+    for source in (data, io.BytesIO(data)):
+        assert resources(text_of(source)) == {"w": floats(50, 40).tobytes()}
     assert validate_model(io.BytesIO(data)).passed
 
 

@@ -109,8 +109,8 @@ def test_a_huge_rank_is_refused(text):
 @pytest.mark.parametrize(
     "text",
     [
-        "(float[1000000, 2] x, float[N] z) => (float[] y, float[] w) { s = SplitToSequence(x) "
-        "y = ConcatFromSequence<axis = 1>(s)",
+        "(float[1000000, N] x, float[N] z) => (float[] y, float[] w) { s = SplitToSequence(x) "
+        "t = SequenceErase(s) y = ConcatFromSequence<axis = 1>(t)",
         "(float[1, 1, 4, 4, 4, 4, 4, 4, 4, 4] x, float[1, 2, 2, 2, 2, 2, 2, 2, 2, 8] g, float[N] z)"
         ' => (float[] y, float[] w) { y = GridSample<mode = "cubic">(x, g)',
     ],
@@ -148,8 +148,8 @@ def shift_register(count):
     arguments = "".join(f", c{i}" for i in range(count))
     moves = " ".join(f"d{i} = Identity(c{i - 1})" for i in range(1, count))
     return parse(f"""(float[2] x, int64 n) => (float[] y{count - 1}, float[] kept) {{
-        kept{arguments.replace("c", "y")} = Loop(n, "", x{", x" * count}) <body = b(i, on, k{arguments})
-            => (go, same{arguments.replace("c", "d")}) {{
+        kept{arguments.replace("c", "y")} = Loop(n, "", x{", x" * count})
+        <body = b(i, on, k{arguments}) => (go, same{arguments.replace("c", "d")}) {{
             go = Identity(on) same = Neg(k) d0 = Concat<axis = 0>(c0, x) {moves}
         }}>
     }}""")
@@ -166,9 +166,8 @@ def test_inference_of_a_loop_grows_linearly(monkeypatch):
 def nested_loops(depth):
     body = f"d{depth} = Add(c{depth}, x)"
     for k in range(depth, 0, -1):
-        body = f"""d{k - 1} = Loop(n, yes, c{k - 1}) <body = b(i{k}, on{k}, c{k}) => (go{k}, d{k}) {{
-            {body} go{k} = Less(d{k}, bound)
-        }}>"""
+        body = f"""d{k - 1} = Loop(n, yes, c{k - 1})
+            <body = b(i{k}, on{k}, c{k}) => (go{k}, d{k}) {{ {body} go{k} = Less(d{k}, bound) }}>"""
     constants = "<bool yes = {1}, float bound = {9}>"
     return parse(f"(float c0, float x, int64 n) => (float d0) {constants} {{ {body} }}")
 
@@ -194,11 +193,10 @@ def test_many_small_tensors_stay_out_of_the_graph(work, monkeypatch):
     arrays = {f"w{i}": floats(500, seed=i) for i in range(60)}
     sums = " ".join(f"s{i + 1} = Add(s{i}, w{i})" for i in range(60))
     path = write(parse(f"(float[500] s0) => (float[] s60) {{ {sums} }}", **arrays), "m.onnx")
-    expected = text_of(path)
     for module in (thresholds, wire):
         monkeypatch.setattr(module, "RESIDENT_BYTES", 10_000)
     assert load(path, ImportOptions(), Report()).proto.ByteSize() < 20_000
-    assert text_of(path) == expected
+    assert resources(text_of(path)) == {name: array.tobytes() for name, array in arrays.items()}
 
 
 def test_a_frozen_input_is_converted_a_chunk_at_a_time(work):
@@ -234,6 +232,7 @@ def test_a_weight_is_written_once_for_all_calls(work):
     function = """<domain: "local", opset_import: ["": 17]>
         f (a) => (b) { w = Constant<value_int = 0>() b = Add(a, w) }"""
     model = parse(f"(float[N, 2000] v0) => (float[] v5) {{ {calls} }}", functions=function)
+    model.opset_import.add(domain="local", version=1)
     weight = helper.make_attribute("value", onnx.numpy_helper.from_array(floats(2000)))
     model.functions[0].node[0].attribute[0].CopyFrom(weight)
     result = assert_matches(model)

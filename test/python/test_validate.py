@@ -139,9 +139,14 @@ def test_the_tolerance_follows_the_narrowest_float():
     assert result.passed
     assert max(item.error for item in result.outputs) > 1e-3
     faulty = parse(
-        HALF + " u = Hardmax<axis = 0>(t) y = Cast<to = 1>(u) }", 11, w=np.eye(64, dtype="f2")
+        HALF + " r = Cast<to = 1>(t) u = Reshape(r, cube) y = Hardmax(u) }",
+        11,
+        w=np.eye(64, dtype="f2"),
+        cube=[-1, 8, 8],
     )
-    assert validate_model(faulty, ImportOptions(legalize=False)).stage == "compare"
+    inputs = {"x": floats(2, 64)}
+    options = ImportOptions(legalize=False, dims={"N": 2})
+    assert validate_model(faulty, options, inputs=inputs).stage == "compare"
 
 
 def test_bfloat16_goes_to_the_evaluator():
@@ -209,3 +214,12 @@ def test_a_vector_of_one_may_be_declared_as_a_scalar():
         y = Mul(x, c)
     }"""
     assert messages(import_model(parse(text))) == ""
+
+
+def test_a_rounding_that_onnxruntime_leaves_out_is_no_fault():
+    text = """(float16[N, 4] x) => (float16[] y) {
+        masked = Add(x, lowest)
+        y = Softmax(masked)
+    }"""
+    result = validate_model(parse(text, lowest=np.float16(-65504)))
+    assert result.passed

@@ -117,6 +117,7 @@ class Builder:
         old = self._origin
         attributes = make_attributes(old.attributes.without() | changed)
         wanted = [value is not None for value in old.outputs[:results]]
+        self._spend_on_copies(old.subgraphs.values())
         subgraphs = {name: Cloner().graph(graph) for name, graph in old.subgraphs.items()}
         inputs = self._values(operands)
         node = self._new_node(old.domain, old.op_type, inputs, wanted, attributes, subgraphs)
@@ -189,6 +190,7 @@ class Builder:
         rename: Callable[[str], str] = str,
     ) -> list[Tensor]:
         """Add a copy of a graph's nodes. Return its results, or the copies of `wanted` values."""
+        self._spend_on_copies(g for node in graph.nodes for g in node.subgraphs.values())
         cloner = Cloner(rename)
         cloner.copies.update(zip(graph.inputs, (item.value for item in arguments), strict=False))
         copies = [cloner.constant(value, self._graph) for value in graph.initializers]
@@ -258,8 +260,11 @@ class Builder:
 
     def _append(self, node: Node) -> None:
         self.nodes.append(node)
-        self.spend(1 + sum(1 for graph in node.subgraphs.values() for _ in graph.walk()))
+        self.spend(1)
         self.sweep.visit(node)
+
+    def _spend_on_copies(self, graphs: Iterable[Graph]) -> None:
+        self.spend(sum(1 for graph in graphs for _ in graph.walk()))
 
     def spend(self, units: int) -> None:
         """Count work, in nodes. A decomposition does so itself before it builds a large table."""

@@ -42,7 +42,7 @@ class ControlFlow:
                 return list(map(types.join, first, second))
             case "", "Loop", 1 if len(graphs[0].inputs) >= 2 and graphs[0].outputs:
                 return self._loop(node, graphs[0], operands[2:])
-            case "", "Scan", 1 if self._model.opset >= 9:
+            case "", "Scan", 1 if self._model.opset >= 9 and _has_layout(node):
                 return self._scan(node, graphs[0], operands)
             case "", "SequenceMap", 1:
                 items = [t.element if isinstance(t, Wrapper) else t for t in operands]
@@ -163,6 +163,14 @@ def is_counted(loop: Node, contents: Contents) -> bool:
             return False
         result = operand
     return result is body.inputs[1] or contents.vector(body.outputs[0]) == (1,)
+
+
+def _has_layout(scan: Node) -> bool:
+    """Without the checker, an attribute can have any type."""
+    axes = [scan.attr(name, []) for name in ("scan_input_axes", "scan_output_axes")]
+    if not all(isinstance(items, list) for items in axes):
+        return False
+    return all(isinstance(n, int) for n in (scan.attr("num_scan_inputs", 0), *axes[0], *axes[1]))
 
 
 def _with_axis(item: ValueType, axis: int, size: Dim) -> ValueType:

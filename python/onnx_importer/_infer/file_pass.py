@@ -56,11 +56,15 @@ def infer_through_files(file: ModelFile, directory: Path, report: Report) -> Fil
             with _plain_name(source, "rb") as given, _plain_name(result, "wb") as inferred:
                 shape_inference.infer_shapes_path(given, inferred)
         except (shape_inference.InferenceError, ValueError, checker.ValidationError) as error:
-            if "Unable to save" in str(error):
-                raise OSError("onnx could not write all of its result") from error
             report.note(f"onnx's inference stopped: {one_line(error)}", code="not-inferred")
             return FileTypes(source.read_bytes())  # the sweep names the node at fault
-        return FileTypes(result.read_bytes())
+        # onnx does not notice a failed write. The last field is the opsets.
+        written = result.read_bytes()
+        if not written.endswith(
+            ModelProto(opset_import=file.proto.opset_import).SerializeToString()
+        ):
+            raise OSError("onnx could not write all of its result")
+        return FileTypes(written)
 
 
 @contextmanager

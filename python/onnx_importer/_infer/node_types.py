@@ -75,6 +75,6 @@ def _as_sizes(value_type: ValueType) -> ValueType:
     def clamped(dim: Dim) -> Dim:
         if isinstance(dim, Expression):
             return sizes.maximum(dim, 0)
-        return dim if dim is not None and 0 <= dim < 1 << 63 else None
+        return dim if isinstance(dim, int) and 0 <= dim < 1 << 63 else None
 
     return types.with_dims(value_type, clamped)

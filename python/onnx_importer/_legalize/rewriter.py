@@ -26,13 +26,13 @@ from onnx_importer._graph.editing import unused_names
 from onnx_importer._graph.nodes import Graph, Node, Operator, describe_node
 from onnx_importer._infer import Sweep
 from onnx_importer._legalize import replacement
+from onnx_importer._legalize.blame import fault_of_node, fault_of_rule
 from onnx_importer._legalize.findings import Finding
 from onnx_importer._ops.decomposition import Decomposition, Edit
 from onnx_importer._reporting.errors import (
     NO_CHECK_REMEDY,
     OnnxImportError,
     internal_error,
-    one_line,
 )
 from onnx_importer._targets import Limit, limits_for
 
@@ -147,7 +147,9 @@ class Rewriter:
         except (InvalidNodeError, *_NOT_OF_THE_RULE):
             raise
         except Exception as error:
-            raise _blame(f"the condition of {limit.id}", node, error) from error
+            if isinstance(fault := fault_of_node(node, error), InvalidNodeError):
+                raise fault from error
+            raise fault_of_rule(f"the condition of {limit.id}", node, error) from error
         return Finding(limit, node) if verdict else None
 
     def _try_fix(
@@ -206,9 +208,5 @@ def _attempt(builder: Builder, rule: str, node: Node) -> Iterator[None]:
         replacement.discard(builder)
         raise InvalidNodeError(f"{error}, as {rule} found") from error
     except Exception as error:
-        raise _blame(rule, node, error) from error
-
-
-def _blame(rule: str, node: Node, error: Exception) -> OnnxImportError:
-    kind = "" if isinstance(error, FaultyRuleError) else f"{type(error).__name__}: "
-    return internal_error(f"{rule} failed at {describe_node(node)}: {kind}{one_line(error)}")
+        replacement.discard(builder)
+        raise fault_of_node(node, error) or fault_of_rule(rule, node, error) from error

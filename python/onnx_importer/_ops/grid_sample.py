@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
+from onnx_importer._builder import Builder, InvalidNodeError, Tensor
+from onnx_importer._graph import types
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.formulas.interpolation import cubic_weights
 
@@ -51,6 +52,8 @@ def as_gather(
 def affine_grid(b: Builder, theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
     """Each point is the matrices' last column, plus each other column times a coordinate."""
     count, matrices = size.size(0) - 2, theta.widened()
+    if count < 1 or types.contradicts(theta.type, types.TensorType(0, (None, count, count + 1))):
+        raise InvalidNodeError("its matrices do not fit its size")
     columns = [
         matrices.take(index, 2).unsqueeze(*range(1, count + 1)) for index in range(count + 1)
     ]

@@ -42,6 +42,9 @@ def cut_then_pad(
     result, chosen = data, range(data.rank) if axes is None else axes.ints()
     for position, axis in enumerate(chosen):
         cuts = [(-pads.entry(position + side * len(chosen))).apply("Max", 0) for side in (0, 1)]
+        size = data.shape[axis]
+        if isinstance(size, int) and any(cut.is_known and cut.as_int() > size for cut in cuts):
+            raise unsupported(b.node, "a cut that reaches into the padding")
         if not all(cut.known == 0 for cut in cuts):
             result = result.slice(axis, cuts[0], data.extent(axis) - cuts[1])
     grown = pads.apply("Max", 0)

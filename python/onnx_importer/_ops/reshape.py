@@ -135,8 +135,8 @@ def _cuts(node: Operation) -> tuple[slice, ...]:
 
 @decomposition("Reshape", neutral={"allowzero": ANY_VALUE})
 def without_matrix(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
-    found = moved_entries(b.node)
-    assert found is not None
+    if (found := moved_entries(b.node)) is None:
+        raise DeclinedError("its entries do not come from a vector")
     return b.vector([found[0].entry(index) for index in found[1]])
 
 

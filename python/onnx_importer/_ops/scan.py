@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_importer._builder import Builder, Tensor
+from onnx_importer._builder import Builder, InvalidNodeError, Tensor
 from onnx_importer._graph.nodes import Graph
 from onnx_importer._infer.sweep import outside_of
 from onnx_importer._ops.decomposition import Results, decomposition, unsupported
@@ -49,6 +49,8 @@ def as_loop(
 ) -> Results:
     if not layout.is_plain:
         raise unsupported(b.node, "axes or directions")
+    if not 0 < num_scan_inputs <= len(operands):
+        raise InvalidNodeError(f"it cannot scan {num_scan_inputs} of its operands")
     states = len(operands) - num_scan_inputs
     scanned = operands[states:]
 

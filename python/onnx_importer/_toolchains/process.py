@@ -45,7 +45,9 @@ def run_compiler(command: Sequence[str], module: Path, failure: str, timeout: fl
 
 
 def _error(failure: str, log: str, status: int) -> CompileError:
-    if found := re.search(r"^(.*error:|LLVM ERROR:|.*Assertion).*", log, re.MULTILINE):
+    if found := re.search(
+        r"^(.*error:|LLVM ERROR:|.*Assertion|iree-compile: ).*", log, re.MULTILINE
+    ):
         reason = found[0].removeprefix("<unknown>:0: ")
     elif status < 0:
         # The first frame below the signal handler's tells one crash from another.

@@ -62,9 +62,6 @@ class Original:
                 code="timed-out" if error.code == "timed-out" else "reference-failed",
             ) from error
 
-    def evaluate(self, feeds: dict[str, Array]) -> list[Array]:
-        return self._runner.evaluated(self._path, self._with_frozen(feeds))
-
     @cached_property
     def proto(self) -> ModelProto:
         file = load(self.source, self.options, Report())

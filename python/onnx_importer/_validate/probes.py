@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnx_importer._graph import types
 from onnx_importer._pipeline import Imported, run_pipeline
@@ -61,27 +61,32 @@ class Probes:
                 )
         return "No node diverges when all values are outputs, so IREE's fusions are at fault."
 
-    def only_rounding_flips(self, feeds: dict[str, Array]) -> bool:
-        """Tell whether the model matches between its quantizers, and they but for rare ties.
+    def results_if_steps_match(self, feeds: dict[str, Array]) -> dict[str, RawResult] | None:
+        """Return IREE's values, if the model matches from each place that rounds to the next.
 
-        The reference goes on from IREE's values before and after each quantizer, so no flip
-        spreads, and a fault anywhere still shows.
+        The reference goes on from IREE's values around each quantizer, and at each float16 value,
+        which ONNX Runtime mostly keeps in float32. So no rounding spreads, and a fault still shows.
         """
         around = {name for node in self._quantizers for name in (*node.input[:1], *node.output)}
-        cuts = [name for name in self._inner if name in around]
+        cuts = [
+            name
+            for name, (_, dtype) in self._inner.items()
+            if name in around or dtype == TensorProto.FLOAT16
+        ]
         if not cuts:
-            return False
+            return None
         actual = self._actual([name for name in cuts if name not in self._outputs], feeds)
         forced, inputs = _with_cuts(self._original.proto, {n: self._inner[n][1] for n in cuts})
         given = {inputs[name]: actual[name].as_array(self._inner[name][1]) for name in cuts}
         further = [name for name in cuts if name not in self._outputs]
         variant = self._original.save("forced.onnx", forced, further)
         expected = dict(zip(actual, self._original.run(feeds | given, variant), strict=True))
-        return all(
+        matches = all(
             self._judge(name, actual[name], expected[name]).matches
             or (name in cuts and self._has_flips(name, given[inputs[name]], expected[name]))
             for name in actual
         )
+        return actual if matches else None
 
     def _has_flips(self, name: str, actual: Array, expected: Array) -> bool:
         node, dtype = self._inner[name]

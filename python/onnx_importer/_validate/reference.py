@@ -26,13 +26,13 @@ def run_reference(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
         if not any(phrase in str(error) for phrase in _NO_KERNEL):
             raise
         try:
-            return run_evaluator(model, feeds)
+            return _run_evaluator(model, feeds)
         except Exception as second:
             raise RuntimeError(f"{error} Nor can onnx's evaluator: {second}") from second
     return [np.asarray(result) for result in results]
 
 
-def run_evaluator(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
+def _run_evaluator(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator
 
     with np.errstate(all="ignore"):

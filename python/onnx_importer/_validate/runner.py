@@ -65,9 +65,6 @@ class Runner:
     def expected(self, model: Path, feeds: Mapping[str, Array]) -> list[Array]:
         return self._call(reference.run_reference, model, feeds)
 
-    def evaluated(self, model: Path, feeds: Mapping[str, Array]) -> list[Array]:
-        return self._call(reference.run_evaluator, model, feeds)
-
     def actual(
         self, imported: Imported, feeds: Mapping[str, Array], written: Request | None = None
     ) -> list[iree.RawResult]:

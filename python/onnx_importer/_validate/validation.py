@@ -10,14 +10,13 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._graph import types
 from onnx_importer._pipeline import Imported, blame
 from onnx_importer._reporting.errors import OnnxImportError, listing, one_line, quote
 from onnx_importer._reporting.results import OutputComparison, Stage, ValidationResult
 from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._system.scratch import scratch_directory
-from onnx_importer._tensors.arrays import Array, numpy_dtype
+from onnx_importer._tensors.arrays import Array, from_array
 from onnx_importer._toolchains import CompileError
 from onnx_importer._toolchains.iree import RawResult
 from onnx_importer._validate.comparison import Difference, compare
@@ -141,49 +140,50 @@ class Validation:
     ) -> str:
         """Return why the differences are no fault, or nothing."""
         wrong = [index for index, difference in enumerate(differences) if not difference.matches]
+        is_narrow = any(self._floats.get(names[index]) == TensorProto.FLOAT16 for index in wrong)
+        quantizes = has_quantizers(self._imported.model.file.graph)
         is_strict = self._checks.rtol is not None or self._checks.atol is not None
+        if is_strict or not (is_narrow or quantizes):
+            return ""
         try:
-            # ONNX Runtime computes most float16 operators in float32, and leaves out roundings.
-            is_narrow = all(self._floats.get(names[i]) != TensorProto.FLOAT for i in wrong)
-            if is_narrow and item.recorded is None and self._evaluator_agrees(item, actual, wrong):
-                return "as onnx's evaluator rounds alike"
-            is_near = all(_is_near(differences[index], expected[index]) for index in wrong)
-            if is_near and not is_strict and self._may_flip(item, expected, wrong):
-                return "as only roundings in quantizers flipped"
+            if item.recorded is not None and not self._reproduces_record(item):
+                return ""
+            probed = self._probes.results_if_steps_match(item.feeds)
         except OnnxImportError as error:
             message = f"could not look into the mismatch: {one_line(error)}"
             self._imported.report.note(message, code="validated")
-        return ""
-
-    def _evaluator_agrees(self, item: InputSet, actual: list[RawResult], wrong: list[int]) -> bool:
-        try:
-            evaluated = self._original.evaluate(item.feeds)
-        except OnnxImportError as error:
-            message = f"onnx's evaluator gave no second opinion: {one_line(error)}"
-            self._imported.report.note(message, code="validated")
-            return False
-        values = self._imported.model.graph.outputs
-        dtypes = [numpy_dtype(types.innermost(value.type).dtype) for value in values]
-        return all(
-            self._compare(values[i].name, actual[i], evaluated[i].astype(dtypes[i])).matches
+            return ""
+        # The probe is another binary, whose roundings may flip in other places.
+        if probed is None or not all(
+            _is_near(differences[i], expected[i])
+            or self._repeats(names[i], actual[i], probed, expected[i])
             for i in wrong
-        )
+        ):
+            return ""
+        cause = "roundings in quantizers flipped" if quantizes else "float16 was rounded elsewhere"
+        return f"as each step matches, and only {cause}"
 
-    def _may_flip(self, item: InputSet, expected: list[Array], wrong: list[int]) -> bool:
-        if not has_quantizers(self._imported.model.file.graph):
-            return False
-        if not self._probes.only_rounding_flips(item.feeds):
-            return False
-        # That clears IREE against ONNX Runtime, which recorded outputs need not agree with.
-        theirs = expected if item.recorded is None else self._original.run(item.feeds)
-        return all(np.allclose(theirs[i], expected[i], 1e-3, 1e-4, equal_nan=True) for i in wrong)
+    def _repeats(
+        self, name: str, actual: RawResult, probed: dict[str, RawResult], like: Array
+    ) -> bool:
+        return self._compare(
+            name, actual, probed[name].as_array(from_array(like).data_type)
+        ).matches
+
+    def _reproduces_record(self, item: InputSet) -> bool:
+        names = (value.name for value in self._imported.model.graph.outputs)
+        pairs = zip(names, self._original.run(item.feeds), item.recorded or (), strict=True)
+        return all(
+            self._compare(
+                name, RawResult(array.shape, from_array(array).raw_data), recorded
+            ).matches
+            for name, array, recorded in pairs
+        )
 
     def _culprit(self, item: InputSet) -> str:
         try:
-            if item.recorded is not None:
-                pairs = zip(self._original.run(item.feeds), item.recorded, strict=True)
-                if not all(a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-4) for a, b in pairs):
-                    return "ONNX Runtime does not give the recorded outputs either."
+            if item.recorded is not None and not self._reproduces_record(item):
+                return "ONNX Runtime does not give the recorded outputs either."
             return self._probes.first_divergence(item.feeds)
         except OnnxImportError as error:
             return f"The first node that diverges was not found: {one_line(error)}"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnx import TensorProto as T
 
 from onnx_importer._builder import END, Builder, Extent, Tensor
+from onnx_importer._graph.nodes import Graph
 from onnx_importer._graph.types import innermost
 from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop
 
@@ -14,6 +15,8 @@ from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, coun
 # wastes at most about a thousand after the last.
 _NESTED_TRIPS = (256, 256, 256, 256)
 _MAX_FLAT_TRIPS = sum(_NESTED_TRIPS)
+# Around a body that is this deep, fewer and longer ones keep the whole within Python's stack.
+_DEEP, _SHALLOW_TRIPS = 20, (65536, 65536)
 
 
 def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
@@ -58,4 +61,9 @@ def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
         return counted_loop(b, trips, state, state_types, lambda _, inner: nest(lengths[1:], inner))
 
     starts = limit > 0 if loop.condition is None else (limit > 0) & loop.condition.scalar()
-    return nest([limit] if is_flat else _NESTED_TRIPS, [starts, b.const(0), *initial])[1:]
+    lengths = _NESTED_TRIPS if _depth(loop.body) < _DEEP else _SHALLOW_TRIPS
+    return nest([limit] if is_flat else lengths, [starts, b.const(0), *initial])[1:]
+
+
+def _depth(graph: Graph) -> int:
+    return max((1 + _depth(g) for node in graph.nodes for g in node.subgraphs.values()), default=0)
