@@ -14,12 +14,25 @@ from processes import run
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    """Return each example's language and code. A "continued" one joins the one before it."""
+    found = []
+    pattern = re.compile(r"^```(sh|python)( continued)?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    for language, is_continued, code in pattern.findall(page.read_text()):
+        found.append((language, found.pop()[1] + code if is_continued else code))
+    if page.name == "gating.md":
+        workflow = (ROOT / "examples/zoo-gate.yml").read_text()
+        step = " ".join(re.search(r"run: >\n(.*?)\n +- ", workflow, re.DOTALL)[1].split())
+        found[-1] = ("sh", f"{found[-1][1]}SHARD=2\n{step}\ngrep -q 'tests=.1.' junit-2.xml")
+    return found
+
+
 EXAMPLES = [
     pytest.param(language, code, id=f"{page.stem}-{index}")
     for page in PAGES
-    for index, (language, code) in enumerate(
-        re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    )
+    for index, (language, code) in enumerate(blocks(page))
     if "tools/" not in code  # those are these tests, or take minutes
 ]
 
