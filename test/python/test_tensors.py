@@ -171,3 +171,16 @@ def test_bad_tensor(fields, message):
 def test_map_is_refused_by_name():
     with pytest.raises(OnnxImportError, match="value 'table' has the type map"):
         import_model(parse("(map(int64, float[]) table, float x) => (float y) { y = Neg(x) }"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8", "uint8", "int64", "float64"])
+@pytest.mark.sampled(2)
+def test_a_large_weight_is_a_literal(dtype, work):
+    weight = np.random.default_rng(0).integers(-100, 100, (1024, 1024)).astype(dtype)
+    model = parse("(int64[N] i) => (y) { y = Gather(w, i) }", w=weight)
+    result = assert_matches(model)
+    result.save("m.mlir")
+    for text in (str(result.module), (work / "m.mlir").read_text()):
+        assert "torch.vtensor.literal(dense_resource<w> : tensor<1024x1024x" in text
+        assert resources(text) == {"w": weight.tobytes()}
+    assert "literal" not in text_of(model, legalize=False)

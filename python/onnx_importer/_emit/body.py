@@ -102,9 +102,14 @@ class BodyEmitter:
         if value.is_weight and value.name in self._placement.parameters:
             self._load_parameter(value)
             return
-        spelled, data = self.type_of(value), self._resources.spell(value.name, value.tensor)
-        attributes = f"torch.onnx.value = {data}{self._resources.mark}"
-        operation = f'torch.operator "onnx.Constant"() {{{attributes}}} : () -> {spelled}'
+        spelled, resources = self.type_of(value), self._resources
+        if self._placement.is_literal(value.tensor):
+            operation = f"{resources.literal(value.name, value.tensor)} : {spelled}"
+        else:
+            data = f"{resources.spell(value.name, value.tensor)}{resources.mark}"
+            operation = (
+                f'torch.operator "onnx.Constant"() {{torch.onnx.value = {data}}} : () -> {spelled}'
+            )
         self._defined[value] = self._add(operation, location), spelled
 
     def _emit_node(self, node: Node) -> None:

@@ -13,7 +13,9 @@ from onnx_importer._graph.operands import value_operands
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, printable, quote
 from onnx_importer._settings.options import ImportOptions
-from onnx_importer._tensors.weights import element_count, is_large
+from onnx_importer._settings.thresholds import LITERAL_BYTES
+from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.weights import byte_count, element_count, is_large
 
 _WIDE_FLOATS = (TensorProto.DOUBLE, TensorProto.COMPLEX128)
 _PASS_THROUGH = ("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
@@ -28,6 +30,12 @@ class Placement:
     parameters: dict[str, TensorProto] = field(default_factory=dict)
     parameter_inputs: frozenset[str] = frozenset()  # inputs whose data the user will supply
     elides: bool = False
+    uses_literals: bool = False
+
+    def is_literal(self, tensor: TensorProto) -> bool:
+        """The lowering of onnx.Constant copies its data, but also unpacks bools and nibbles."""
+        is_plain = DTYPES[tensor.data_type].bits >= 8 and tensor.data_type != TensorProto.BOOL
+        return self.uses_literals and is_plain and byte_count(tensor) >= LITERAL_BYTES
 
 
 def plan_placement(model: Model, options: ImportOptions, report: Report) -> Placement:
@@ -42,7 +50,7 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
         )
         return Placement(elides=True)
     if not options.externalize_params:
-        return Placement()
+        return Placement(uses_literals=options.legalize)
     read_by_lowerings = {value.name for value in _read_by_lowerings(model) if value.is_weight}
     parameters = {
         value.name: value.tensor
@@ -63,7 +71,7 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
     for name in wide:
         del parameters[name]
     inputs = _parameter_inputs(model, options.externalize_inputs_threshold, report)
-    return Placement(True, options.params_scope, parameters, inputs)
+    return Placement(True, options.params_scope, parameters, inputs, uses_literals=options.legalize)
 
 
 def _read_by_lowerings(model: Model) -> set[Value]:

@@ -56,6 +56,7 @@ class Repeats:
         return (
             2 * len(self._firsts) <= len(self._forms)
             and not any(node.subgraphs or not _is_simple(node) for node in self._firsts)
+            and not any(_is_literal(node, placement) for node in self._firsts)
             and not (
                 placement.parameters and any(v.name in placement.parameters for v in constants)
             )
@@ -136,6 +137,10 @@ class _Spellings(dict[ValueType, int]):
         plain = types.without_symbols(value_type)
         number = self[value_type] = len(self) if plain == value_type else self[plain]
         return number
+
+
+def _is_literal(node: Node, placement: Placement) -> bool:
+    return any(v.tensor is not None and placement.is_literal(v.tensor) for v in node.results)
 
 
 def _is_simple(node: Node) -> bool:

@@ -36,6 +36,9 @@ class Resources:
         key = self.key(name, tensor)
         return self._resource(key, tensor) if key in self.tensors else _named(key, tensor)
 
+    def literal(self, name: str, tensor: TensorProto) -> str:
+        return f"torch.vtensor.literal({self.spell(name, tensor)})"
+
     def key(self, name: str, tensor: TensorProto) -> str:
         """Return the key of its resource. The copies that inlining makes of a weight share one."""
         if self._elides and is_large(tensor):
@@ -70,10 +73,17 @@ class MappedResources(Resources):
     def _resource(self, key: str, tensor: TensorProto) -> str:
         return f'@"{key}"'
 
+    def literal(self, name: str, tensor: TensorProto) -> str:
+        # Its verifier takes no symbol as the value.
+        stand_in = _named("__pending__", tensor)
+        return f"torch.vtensor.literal({stand_in}) {{{_PENDING} = {self.spell(name, tensor)}}}"
+
     def attach(self, module: ir.Module) -> None:
         def visit(operation: ir.Operation) -> ir.WalkResult:
             attributes = operation.attributes
             if _PENDING in attributes:
+                if isinstance(key := attributes[_PENDING], ir.FlatSymbolRefAttr):
+                    attributes["value"] = self._with_data(key)
                 del attributes[_PENDING]
                 for entry in [attributes[index] for index in range(len(attributes))]:
                     attributes[entry.name] = self._with_data(entry.attr)

@@ -7,6 +7,8 @@ SMALL_INDEX_VECTOR_BYTES = 64 << 10
 # Once the graph holds this much, it takes only the small tensors that are tiny or such vectors.
 RESIDENT_BYTES = 16 << 20
 TINY_TENSOR_BYTES = 128
+# From this size on, a weight is a torch.vtensor.literal.
+LITERAL_BYTES = 1 << 20
 # Weights move through memory in pieces of this size, which fit the CPU's cache.
 CHUNK_BYTES = 256 << 10
 
