@@ -38,4 +38,5 @@ def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
     if done.returncode:
         raise RuntimeError(done.stderr[-300:])
     onnx.save(onnx.load(built / "model.onnx"), path)
-    return signature.input_sets(path, [(1, 6, 0), (2, 1, 11)], kv_cache_dim=16)
+    past = 8 if architecture == "gemma2" else 0  # a cache with a window holds at least that
+    return signature.input_sets(path, [(1, 6, past), (2, 1, 11)], kv_cache_dim=16)
