@@ -58,6 +58,28 @@ def truncated_remainder(b: Builder, x: Tensor, divisor: Tensor, **attributes: An
     return (wide < 0).where(-magnitude, magnitude).cast(x.dtype)
 
 
+@decomposition("Div")
+def divide_magnitudes(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
+    """For sizes. No quotient is negative, so it does not matter which way they are rounded."""
+
+    def sign(size: Tensor) -> Tensor:
+        if size.known is not None:
+            return size.like(np.where(size.known < 0, -1, 1))
+        beyond = 1 << (DTYPES[size.dtype].bits - 2)
+        return (size + beyond) / beyond * 2 - 1
+
+    x_sign, divisor_sign = sign(x), sign(divisor)
+    if divisor.known is not None and (divisor.known > 0).all():
+        return x * x_sign / divisor * x_sign
+    return x * x_sign / (divisor * divisor_sign) * x_sign * divisor_sign
+
+
+@decomposition("Mod")
+def remainder_twice(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """For sizes. The result has the divisor's sign, whichever sign the first remainder has."""
+    return (x.apply("Mod", divisor) + divisor).apply("Mod", divisor)
+
+
 @decomposition("Mod")
 def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 
 from onnx import TensorProto as T
 
@@ -11,6 +13,8 @@ from onnx_importer._graph.types import TensorType
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._tensors.dtypes import DTYPES
+
+_MAX_UNROLLED = 32
 
 
 def _chosen(x: Tensor, axes: Tensor | None, is_noop: int) -> list[int]:
@@ -48,16 +52,19 @@ def sum_then_divide(
 
 
 @decomposition("ReduceProd", since=18)
-def product_by_loop(
+def product_of_rows(
     b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
 ) -> Tensor:
     chosen = _chosen(data, axes, noop_with_empty_axes)
     kept = [axis for axis in range(data.rank) if axis not in chosen]
     counts = [product([data.extent(axis) for axis in group]) for group in (chosen, kept)]
     rows = data.transpose([*chosen, *kept]).reshape(counts)
-    ones = b.full(counts[1:], 1, data.dtype)
-    state = TensorType(data.dtype, rows.shape[1:])
-    (result,) = counted_loop(b, counts[0], [ones], [state], lambda i, s: [s[0] * rows.take(i, 0)])
+    if isinstance(count := counts[0], int) and 0 < count <= _MAX_UNROLLED:
+        result = reduce(operator.mul, (rows.take(index, 0) for index in range(count)))
+    else:
+        ones = b.full(counts[1:], 1, data.dtype)
+        state = TensorType(data.dtype, rows.shape[1:])
+        (result,) = counted_loop(b, count, [ones], [state], lambda i, s: [s[0] * rows.take(i, 0)])
     sizes = enumerate(data.extents())
     return result.reshape([1 if i in chosen else n for i, n in sizes if keepdims or i in kept])
 

@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from models import floats
-from numeric import assert_form, evaluator_outputs, form
+from models import floats, parse
+from numeric import assert_form, assert_matches, evaluator_outputs, form
 
 SCALES = {"s": np.float32(0.02), "t": np.float32(0.5), "z": np.uint8(120), "zi": np.int8(0)}
 NIBBLES = (np.arange(256) * 7 % 16 - 8).reshape(8, 32).astype(ml_dtypes.int4)
@@ -283,3 +283,15 @@ RECURRENT = [
 @pytest.mark.sampled(24)
 def test_numbers(case):
     assert_form(case)
+
+
+@pytest.mark.parametrize("divisor", ["four", "minus_three", "short"])
+def test_negative_sizes_are_divided_as_onnx_says(divisor):
+    text = f"""(float[N] x, float[M] z) => (float[] y) {{
+        n = Shape(x) m = Shape(z) a = Sub(n, ten) short = Sub(m, ten)
+        q = Div(a, {divisor}) r = Mod(a, {divisor}) t = Mod<fmod = 1>(a, {divisor})
+        all = Concat<axis = 0>(q, r, t) size = Add(all, ten) y = ConstantOfShape(size)
+    }}"""
+    model = parse(text, ten=[10], four=[4], minus_three=[-3])
+    lengths = [(3, 7), (15, 7), (3, 14), (15, 14), (10, 8)]
+    assert_matches(model, *({"x": floats(n), "z": floats(m)} for n, m in lengths))

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Operation
+from onnx_importer._builder import Operation, Tensor
+from onnx_importer._graph import sizes
+from onnx_importer._graph.nodes import Node, Value
 from onnx_importer._ops import arithmetic, opset
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
+
+_MAX_SIZES, _MAX_STEPS = 64, 200
+_SCALARIZED = """Add Cast Concat ConstantOfShape Div Equal Expand Flatten Gather Identity Mod Mul
+    Neg ReduceProd Reshape Slice Split Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
 
 
 def _is_float(n: Operation) -> bool:
@@ -29,7 +38,53 @@ def _is_doubtful_power(n: Operation) -> bool:
     return not (_is_float(n) and is_plain and exponent.dtype == n.x.dtype)
 
 
+def _divides_negative_sizes(n: Operation) -> bool:
+    """Arithmetic on sizes is moved to scalars, whose division follows other rules."""
+    if n.x.dtype not in (T.INT64, T.INT32) or n.attr("fmod", 0) or n.y.rank > 1:
+        return False
+    if not n.y.is_static or math.prod(n.y.sizes) > _MAX_SIZES or n.y.is_known:
+        return False
+    vectors = (n.builder.contents.vector(operand.value) or (None,) for operand in n.operands)
+    doubtful = [e for v in vectors for e in v if e is None or not sizes.at_least(e, 0)]
+    # A rewrite knows more than inference does, and divides with `//` only what is not negative.
+    if n.op_type == "Div" and n.node.history and "fmod-rounding" not in n.node.history:
+        return False
+    return bool(doubtful) and _are_sizes(n.operands)
+
+
+def _are_sizes(tensors: Sequence[Tensor]) -> bool:
+    pending, seen = [tensor.value for tensor in tensors], set[Value]()
+    while pending and len(seen) < _MAX_STEPS:
+        seen.add(value := pending.pop())
+        if (node := value.producer) is None:
+            if value.tensor is None and not _is_loop_index(value):
+                return False
+        elif not node.is_op("Shape", "Size", "Constant"):
+            if not node.is_op(*_SCALARIZED):
+                return False
+            pending += (v for v in node.inputs if v is not None and v not in seen)
+    return True
+
+
+def _is_loop_index(value: Value) -> bool:
+    graph = next((user.graph if isinstance(user, Node) else user for user in value.uses), None)
+    while graph is not None and graph.owner is not None:
+        if graph.owner.is_op("Loop") and graph.inputs[:1] == [value]:
+            return True
+        graph = graph.owner.graph
+    return False
+
+
 LIMITS = (
+    Limit(
+        id="division-of-sizes",
+        on=operators("Div Mod"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a negative size is divided with the wrong rounding",
+        when=_divides_negative_sizes,
+        fixes=[arithmetic.divide_magnitudes, arithmetic.remainder_twice],
+        is_corrected_around=True,
+    ),
     Limit(
         id="extremum-of-nan",
         on=operators("Max Min"),

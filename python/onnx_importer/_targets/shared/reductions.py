@@ -32,7 +32,7 @@ LIMITS = (
         effect=Effect.FAILS,
         why="the sizes must be static",
         when=lambda n: not n.x.is_static,
-        fixes=[reduction.product_by_loop],
+        fixes=[reduction.product_of_rows],
     ),
     Limit(
         id="instance-norm-dynamic",
