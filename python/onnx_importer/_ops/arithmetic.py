@@ -38,6 +38,21 @@ def sign_by_comparison(b: Builder, x: Tensor) -> Tensor:
     return (x > 0).where(1, (x < 0).where(-1, x))
 
 
+@decomposition("Clip")
+def clip_keeping_nan(b: Builder, x: Tensor, *bounds: Tensor | None, **old_bounds: Any) -> Tensor:
+    return x.apply("IsNaN").where(x, b.again(x, *bounds)[0])
+
+
+@decomposition("Neg")
+def subtract_from_zero(b: Builder, x: Tensor) -> Tensor:
+    return 0 - x
+
+
+@decomposition("Abs")
+def as_it_is(b: Builder, x: Tensor) -> Tensor:
+    return x
+
+
 @decomposition("PRelu")
 def parametric_relu(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
     return (x < 0).where(x * slope, x)

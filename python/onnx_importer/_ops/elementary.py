@@ -112,6 +112,11 @@ def _asinh(b: Builder, x: Tensor) -> Tensor:
     return _signed((size > 1e9).where(size.apply("Log") + math.log(2), near), x)
 
 
+@decomposition("Asinh")
+def asinh_of_magnitude(b: Builder, x: Tensor) -> Tensor:
+    return _asinh(b, x.widened()).cast(x.dtype)
+
+
 def _acosh(b: Builder, x: Tensor) -> Tensor:
     near = log1p(b, x - 1 + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt"))
     return (x > 1e9).where(x.apply("Log") + math.log(2), near)

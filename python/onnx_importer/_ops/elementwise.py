@@ -51,6 +51,11 @@ def dropout(
     return [is_kept.where(x / (1 - share).cast(x.dtype), 0), is_kept]
 
 
+@decomposition("Dropout")
+def keep_all(b: Builder, x: Tensor, *_: Tensor | None, seed: int | None = None) -> Results:
+    return [x, b.full(x.extents(), 1, T.BOOL)]
+
+
 @decomposition("Shrink")
 def shrink(b: Builder, x: Tensor, *, bias: float, lambd: float) -> Tensor:
     real = x.widened()

@@ -153,3 +153,15 @@ def gather_then_fix_sizes(b: Builder, data: Tensor, indices: Tensor, *, axis: in
     gathered = data.take(indices, axis)
     pairs = zip(b.node.y.shape, gathered.extents(), strict=True)
     return gathered.reshape([size if isinstance(size, int) else extent for size, extent in pairs])
+
+
+@decomposition("GatherND")
+def with_static_batches(b: Builder, data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
+    def like(x: Tensor, other: Tensor) -> Tensor:
+        extents = x.extents()
+        for axis, size in enumerate(other.shape[:batch_dims]):
+            extents[axis] = size if isinstance(size, int) else extents[axis]
+        return x.reshape(extents)
+
+    result: Tensor = b.again(like(data, indices), like(indices, data))[0]
+    return result

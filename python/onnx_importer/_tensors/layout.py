@@ -44,4 +44,4 @@ def pack_nibbles(unpacked: bytes) -> bytes:
 
 def is_unreadable(nibbles: int) -> bool:
     """IREE moves a small 4-bit constant into its kernel, and cannot unpack that or half a byte."""
-    return nibbles <= 256 or nibbles % 2 == 1
+    return nibbles <= 512 or nibbles % 2 == 1

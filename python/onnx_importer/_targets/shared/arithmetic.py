@@ -11,8 +11,9 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
 from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._ops import arithmetic, opset
+from onnx_importer._ops import arithmetic, elementary, opset
 from onnx_importer._targets.limit import Effect, Limit, operators
+from onnx_importer._targets.shared.element_types import UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
 
 _MAX_SIZES, _MAX_STEPS = 64, 200
@@ -92,6 +93,38 @@ LIMITS = (
         why="a NaN in the first operand is lost",
         when=_may_lose_nan,
         fixes=[arithmetic.keeping_nan],
+    ),
+    Limit(
+        id="clip-of-nan",
+        on=operators("Clip"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a NaN is lost",
+        when=_is_float,
+        fixes=[arithmetic.clip_keeping_nan],
+        is_corrected_around=True,
+    ),
+    Limit(
+        id="negation-of-integers",
+        on=operators("Neg"),
+        effect=Effect.WRONG_NUMBERS,
+        why="large integers are rounded",
+        when=lambda n: n.x.dtype in (T.INT32, T.INT64),
+        fixes=[arithmetic.subtract_from_zero],
+    ),
+    Limit(
+        id="abs-of-unsigned",
+        on=operators("Abs"),
+        effect=Effect.WRONG_NUMBERS,
+        why="unsigned values are taken as signed",
+        when=lambda n: n.x.dtype in UNSIGNED,
+        fixes=[arithmetic.as_it_is],
+    ),
+    Limit(
+        id="asinh-cancels",
+        on=operators("Asinh"),
+        effect=Effect.WRONG_NUMBERS,
+        why="the formula cancels for negative values",
+        fixes=[elementary.asinh_of_magnitude],
     ),
     Limit(
         id="sign-of-nan",

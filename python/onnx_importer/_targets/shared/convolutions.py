@@ -16,6 +16,8 @@ def _pads_unevenly(n: Operation) -> bool:
 
 def _is_depthwise_or_cut(n: Operation) -> bool:
     weights, group = n.operand(1), n.attr("group", 1)
+    for axis in range(2, weights.rank):
+        weights.size(axis)  # neither the lowering nor the fix takes a kernel of dynamic size
     if _pads_unevenly(n) or n.attr("output_shape"):
         return True
     if group > 1 and group == weights.size(0) * weights.size(1):

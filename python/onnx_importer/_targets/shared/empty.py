@@ -11,13 +11,16 @@ from onnx_importer._targets.limit import Effect, Limit, operators
 def _meets_nothing(n: Operation) -> bool:
     if n.op_type == "Gather":
         return empty.is_empty(n.y) and n.operand(1).rank > 1
-    return empty.is_empty(n.x) or empty.is_empty(n.y)
+    if n.op_type == "Slice":
+        return empty.is_empty(n.y) and n.y.is_static
+    factors = n.operands[: 2 if "MatMul" in n.op_type or n.op_type == "Gemm" else 1]
+    return any(map(empty.is_empty, (*factors, n.y)))
 
 
 LIMITS = (
     Limit(
         id="sum-of-nothing",
-        on=operators(f"Gather Gemm MatMul MatMulInteger {' '.join(REDUCTIONS)}"),
+        on=operators(f"Gather Gemm MatMul MatMulInteger Slice {' '.join(REDUCTIONS)}"),
         effect=Effect.FAILS,
         why="an operand cannot be empty",
         when=_meets_nothing,

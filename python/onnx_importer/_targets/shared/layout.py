@@ -65,7 +65,8 @@ def has_dynamic_extent(n: Operation) -> bool:
 def _infers_among_dynamic_sizes(n: Operation) -> bool:
     if sum(not isinstance(size, int) for size in n.y.shape) < 2:
         return False
-    return -1 in (n.builder.contents.vector(n.operand(1).value) or ())
+    is_given = n.operand(1).source.value in n.builder.sweep.model.graph.inputs
+    return is_given or -1 in (n.builder.contents.vector(n.operand(1).value) or ())
 
 
 def _flattens_matrix_of_sizes(n: Operation) -> bool:
@@ -101,6 +102,11 @@ def _knows_more_than_operands(n: Operation) -> bool:
     own = list(n.x.shape)
     own[n.x.axis(n.attr("axis", 0))] = n.operand(1).shape[0]
     return any(isinstance(a, int) and a != b for a, b in zip(n.y.shape, own, strict=False))
+
+
+def _has_uneven_batch_types(n: Operation) -> bool:
+    pairs = zip(n.x.shape[: n.attr("batch_dims", 0)], n.operand(1).shape, strict=False)
+    return any(isinstance(a, int) != isinstance(b, int) for a, b in pairs)
 
 
 LIMITS = (
@@ -228,8 +234,8 @@ LIMITS = (
         id="center-crop-pad-dynamic",
         on=operators("CenterCropPad"),
         effect=Effect.WRONG_NUMBERS,
-        why="the sizes are taken to be static",
-        when=lambda n: not (n.x.is_static and n.operand(1).is_known),
+        why="the sizes are taken to be static, and the axes to be in order",
+        when=lambda n: not (n.x.is_static and n.operand(1).is_known) or n.attr("axes") is not None,
         fixes=[functions.function_body],
     ),
     Limit(
@@ -296,6 +302,14 @@ LIMITS = (
         why="the result cannot have a static size that its operands lack",
         when=_knows_more_than_operands,
         fixes=[reshape.gather_then_fix_sizes],
+    ),
+    Limit(
+        id="gather-nd-batch-sizes",
+        on=operators("GatherND"),
+        effect=Effect.FAILS,
+        why="a batch size cannot be static in just one operand",
+        when=_has_uneven_batch_types,
+        fixes=[reshape.with_static_batches],
     ),
     Limit(
         id="scatter-shared-data",

@@ -91,11 +91,11 @@ LIMITS = (
     ),
     Limit(
         id="rms-norm-dynamic",
-        on=operators("SimplifiedLayerNormalization", MICROSOFT),
+        on=operators("SimplifiedLayerNormalization SkipSimplifiedLayerNormalization", MICROSOFT),
         effect=Effect.FAILS,
         why="the normalized sizes must be static",
         when=lambda n: not all(isinstance(size, int) for size in n.x.shape[n.attr("axis", -1) :]),
-        fixes=[normalization.rms_norm],
+        fixes=[normalization.rms_norm, normalization.skip_rms_norm],
     ),
     Limit(
         id="fused-matmul-vector",

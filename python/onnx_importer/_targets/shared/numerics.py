@@ -151,6 +151,14 @@ LIMITS = (
         fixes=[elementwise.dropout],
     ),
     Limit(
+        id="dropout-without-ratio",
+        on=operators("Dropout"),
+        effect=Effect.FAILS,
+        why="a mode needs a ratio",
+        when=lambda n: n.has(2) and not n.has(1) and not _may_be_training(n),
+        fixes=[elementwise.keep_all],
+    ),
+    Limit(
         id="random-seed",
         on=operators("Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike"),
         effect=Effect.FAILS,
