@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from models import floats, parse
+from models import floats, operators, parse
 from numeric import assert_form, assert_matches, evaluator_outputs, form
 
 SCALES = {"s": np.float32(0.02), "t": np.float32(0.5), "z": np.uint8(120), "zi": np.int8(0)}
@@ -295,3 +295,15 @@ def test_negative_sizes_are_divided_as_onnx_says(divisor):
     model = parse(text, ten=[10], four=[4], minus_three=[-3])
     lengths = [(3, 7), (15, 7), (3, 14), (15, 14), (10, 8)]
     assert_matches(model, *({"x": floats(n), "z": floats(m)} for n, m in lengths))
+
+
+def test_sizes_in_floats_become_integers():
+    text = """(float[N] x) => (float[] y)
+    <float three = {3}, float half = {0.5}, float more = {1.5}> {
+        n = Shape(x) f = Cast<to = 1>(n)
+        third = Div(f, three) up = Ceil(third) padded = Mul(up, three) a = Cast<to = 7>(padded)
+        halved = Mul(f, half) down = Floor(halved) grown = Mul(down, more) b = Cast<to = 7>(grown)
+        size = Concat<axis = 0>(a, b) y = ConstantOfShape(size)
+    }"""
+    result = assert_matches(parse(text), *({"x": floats(n)} for n in (2, 3, 7, 10)))
+    assert not {"Ceil", "Floor"} & set(operators(result.module))

@@ -44,13 +44,16 @@ def convolution(x: Operands, weights: int = 1) -> Shape:
 def _transposed(x: Operands) -> Shape:
     (batch, _, *spatial), (_, filters, *kernel) = x.shape(0), x.shape(1)
     lengths: list[Dim] = [None] * len(spatial)
-    if not x.attr("output_shape") and not x.attr("auto_pad", "NOTSET").startswith("SAME"):
+    if not x.attr("output_shape"):
         extras = x.attr("output_padding") or [0] * len(spatial)
         axes = zip(spatial, extras, _geometry(x, x.attr("kernel_shape") or kernel), strict=True)
         lengths = [
             (size - 1) * stride + extra + reach - before - after
             for size, extra, (reach, stride, before, after) in axes
         ]
+        if x.attr("auto_pad", "NOTSET").startswith("SAME"):  # which cuts, but never pads
+            pairs = zip(lengths, spatial, x.attr("strides") or [1] * len(spatial), strict=True)
+            lengths = [n if n is None else sizes.minimum(n, size * step) for n, size, step in pairs]
     return batch, filters * x.attr("group", 1), *lengths
 
 

@@ -16,7 +16,6 @@ from onnx_importer._ops.microsoft import kv_cache
 from onnx_importer._ops.microsoft.heads import merge_heads, scaled_scores, split_heads
 from onnx_importer._ops.microsoft.kv_cache import Cached, Coding, Span
 from onnx_importer._ops.microsoft.rotary_embedding import rotate
-from onnx_importer._ops.reduction import without_temporary
 from onnx_importer._proto.schemas import MICROSOFT
 
 _MASKED_SCORE = -1e30  # finite, so that a row of padding gives no NaN
@@ -117,11 +116,7 @@ def group_query_attention(
         scores += _bias_by_slot(b, attention_bias, keys.positions).cast(T.FLOAT)
     is_hidden = _hidden_keys(places, keys.positions, totals, scoring)
     sink = scores.like([0]) if head_sink is None and scoring.smooth_softmax == 1 else head_sink
-    visible = is_hidden.where(_MASKED_SCORE, scores)
-    if sink is None and query.dtype != T.FLOAT:
-        weights = without_temporary(b, visible, axis=3).cast(query.dtype)
-    else:
-        weights = _softmax(visible, sink).cast(query.dtype)
+    weights = _softmax(is_hidden.where(_MASKED_SCORE, scores), sink).cast(query.dtype)
     results = [_mix(weights, values.attended), keys.present, values.present]
     if qk_output:
         shown = weights if qk_output == 2 else is_hidden.where(0, scores).cast(query.dtype)

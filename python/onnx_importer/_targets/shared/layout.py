@@ -8,7 +8,16 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
-from onnx_importer._ops import arithmetic, axes, functions, pad, reshape, scatter, slice
+from onnx_importer._ops import (
+    arithmetic,
+    axes,
+    float_sizes,
+    functions,
+    pad,
+    reshape,
+    scatter,
+    slice,
+)
 from onnx_importer._targets.limit import Effect, Limit, operators
 
 
@@ -77,6 +86,11 @@ def _flattens_matrix_of_sizes(n: Operation) -> bool:
     return any(isinstance(entry, sizes.Expression) for entry in entries)
 
 
+def _rounds_size(n: Operation) -> bool:
+    is_small = n.y.dtype == T.INT64 and n.y.is_static and n.y.rank <= 1
+    return is_small and not n.y.is_known and float_sizes.float_steps(n) is not None
+
+
 def _may_cut(n: Operation) -> bool:
     pads = n.builder.contents.vector(n.operand(1).value) if n.has(1) else n.attr("pads", ())
     return pads is None or not all(pad is not None and sizes.at_least(pad, 0) for pad in pads)
@@ -143,12 +157,12 @@ LIMITS = (
         fixes=[slice.as_gather],
     ),
     Limit(
-        id="sizes-in-matrix",
-        on=operators("Reshape"),
+        id="sizes-on-device",
+        on=operators("Cast Reshape"),
         effect=Effect.FAILS,
-        why="sizes cannot be followed through a matrix",
-        when=_flattens_matrix_of_sizes,
-        fixes=[reshape.without_matrix],
+        why="sizes cannot be followed through a matrix, or through floats",
+        when=lambda n: _rounds_size(n) if n.op_type == "Cast" else _flattens_matrix_of_sizes(n),
+        fixes=[reshape.without_matrix, float_sizes.in_integers],
     ),
     Limit(
         id="reshape-inferred-size",
