@@ -12,7 +12,8 @@ import pytest
 from models import cli, external, floats, parse, write
 from onnx_importer import OnnxImportError
 from onnx_importer._proto.graphs import walk_nodes
-from onnx_importer._reduce import Judge, files
+from onnx_importer._reduce import files
+from onnx_importer._reduce.judge import Judge
 from onnx_importer._reduce.judge import Failure, TimeIsUpError
 
 WRONG = 'DepthToSpace<blocksize = 3, mode = "CRD">'
@@ -71,7 +72,7 @@ def test_weights_are_seeded_and_flags_are_built_in(work, monkeypatch):
 
     def failure(self, case, expected):
         is_bad = any(np.prod(tensor.dims) > 2000 for tensor in case.weights())
-        return Failure("mismatch", "wrong", "", frozenset()) if is_bad else None
+        return Failure("mismatch", "wrong", "", frozenset(), "compare") if is_bad else None
 
     monkeypatch.setattr(Judge, "failure", failure)
     monkeypatch.setattr(files, "_MAX_INTERNAL_BYTES", 100)
@@ -97,7 +98,7 @@ def test_a_fault_that_needs_two_nodes_and_their_loop(work, monkeypatch):
         made = {name for node in inside if node.op_type == "Exp" for name in node.output}
         for node in inside:
             if node.op_type == "Cos" and node.input[0] in made:
-                return Failure("run-failed", "failed", "", frozenset())
+                return Failure("run-failed", "failed", "", frozenset(), "run")
             made.update(node.output if made.intersection(node.input) else ())
         return None
 
@@ -116,7 +117,7 @@ def test_a_fault_that_needs_two_nodes_and_their_loop(work, monkeypatch):
 
 
 def test_the_time_limit_leaves_the_best_so_far(work, monkeypatch):
-    verdicts = iter([Failure("mismatch", "wrong", "", frozenset())] * 2)
+    verdicts = iter([Failure("mismatch", "wrong", "", frozenset(), "compare")] * 2)
 
     def failure(self, case, expected):
         return next(verdicts, None) or (_ for _ in ()).throw(TimeIsUpError)
