@@ -30,6 +30,9 @@ def test_limit_fires_for_its_targets_alone(limit):
 @each_limit
 def test_limit_is_needed_and_its_fix_matches(limit):
     witness, outcomes = Witness(limit), []
+    if limit.effect is Effect.SLOW:  # the benchmark shows that it is needed
+        assert witness.outcome("iree", with_limit=True) == (MATCHES, "")
+        return
     for target in ("iree", "linalg"):
         outcome, details = witness.outcome(target, with_limit=False)
         if limit not in TARGETS[target].limits:

@@ -26,6 +26,7 @@ _EFFECTS = {
     Effect.IREE_ONLY: "fails",
     Effect.FAILS: "fails",
     Effect.WRONG_NUMBERS: "wrong numbers",
+    Effect.SLOW: "slow",
 }
 
 

@@ -29,7 +29,7 @@ def multiply_and_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
 
 
 @decomposition("MatMulInteger")
-def in_int32(
+def centred_product(
     b: Builder, left: Tensor, right: Tensor, left_zero: Tensor | None, right_zero: Tensor | None
 ) -> Tensor:
     return integer_product(left, right, left_zero, right_zero)

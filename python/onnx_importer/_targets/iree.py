@@ -1,10 +1,29 @@
-"""IREE's own limits. The witness of each is right through torch-mlir's linalg pipeline."""
+"""IREE's own limits. The witness of each is right through torch-mlir's linalg pipeline.
+
+`tools/bench --only forms` measures the slow ones.
+"""
 
 from __future__ import annotations
 
-from onnx_importer._ops.microsoft import block_quantized
+from onnx_importer._builder import Operation
+from onnx_importer._ops import linear_algebra
+from onnx_importer._ops.formulas.quantization import exact_runs
+from onnx_importer._ops.microsoft import block_quantized, quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
+
+# The places of the two matrices, and of their zero points.
+_INTEGER_PRODUCTS = {
+    "MatMulInteger": (0, 1, 2, 3),
+    "MatMulIntegerToFloat": (0, 1, 4, 5),
+    "QLinearMatMul": (0, 3, 2, 5),
+}
+
+
+def _is_exact_in_floats(n: Operation) -> bool:
+    left, right, *zero_points = _INTEGER_PRODUCTS[n.op_type]
+    return bool(exact_runs(n.operand(left), n.operand(right), *map(n.optional, zero_points)))
+
 
 LIMITS = (
     Limit(
@@ -14,5 +33,24 @@ LIMITS = (
         why="g_idx is lacking",
         when=lambda n: n.has(4),
         fixes=[block_quantized.matmul_n_bits],
+    ),
+    Limit(
+        id="matmul-n-bits-unpacking",
+        on=operators("MatMulNBits", MICROSOFT),
+        effect=Effect.SLOW,
+        why="the weights are unpacked one by one, at every call",
+        fixes=[block_quantized.matmul_n_bits],
+    ),
+    Limit(
+        id="integer-product-width",
+        on=operators("MatMulInteger QLinearMatMul") | operators("MatMulIntegerToFloat", MICROSOFT),
+        effect=Effect.SLOW,
+        why="8-bit products are summed in 64 bits",
+        when=_is_exact_in_floats,
+        fixes=[
+            linear_algebra.centred_product,
+            linear_algebra.quantized_product,
+            quantized.matmul_integer_to_float,
+        ],
     ),
 )

@@ -6,6 +6,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, InvalidNodeError, Tensor
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
+from onnx_importer._ops.formulas.packed_product import PackedMatrix, packed_product
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, unpack
 from onnx_importer._proto.schemas import MICROSOFT
 
@@ -44,25 +45,25 @@ def matmul_n_bits(
     if min(K, N, block_size) < 1:
         raise InvalidNodeError("K, N and block_size must be positive")
     blocks = -(-K // block_size)
-    codes = unpack(packed.reshape([N, blocks, block_size * bits // 8]), bits)
+    if x.shape[-1] != K:
+        x = x.reshape([*x.extents()[:-1], K])
+    packed = packed.reshape([N, blocks, block_size * bits // 8])
     if g_idx is not None and zero_points is not None and zero_points.dtype == T.UINT8:
         b.warnings.append(("zero-points-ignored", _IGNORED_ZERO_POINTS))
         zero_points = None
     if zero_points is None:
-        centre = codes.like(2 ** (bits - 1))
+        centre = b.const(2 ** (bits - 1), T.FLOAT)
     elif zero_points.dtype == T.UINT8:
-        centre = first_of(unpack(zero_points.reshape([N, -1]), bits), blocks).unsqueeze(2)
+        centre = first_of(unpack(zero_points.reshape([N, -1]), bits), blocks)
     else:
-        centre = zero_points.cast(T.FLOAT).reshape([N, blocks, 1])
-    scales = scales.reshape([N, blocks, 1])
+        centre = zero_points.cast(T.FLOAT).reshape([N, blocks])
+    scales = scales.reshape([N, blocks])
     if g_idx is None:
-        rows = first_of(merge_last((codes - centre).cast(x.dtype) * scales), K)
-    else:
-        groups = g_idx.slice(0, 0, K)
-        centre = centre.squeeze(2).take(groups, 1) if centre.rank else centre
-        steps = first_of(merge_last(codes), K) - centre
-        rows = steps.cast(x.dtype) * scales.squeeze(2).take(groups, 1)
-    return (x @ rows.transpose([1, 0])).plus(bias)
+        return packed_product(b, x, PackedMatrix(packed, bits, scales, centre)).plus(bias)
+    groups = g_idx.slice(0, 0, K)
+    codes = first_of(merge_last(unpack(packed, bits)), K)
+    steps = codes - (centre.take(groups, 1) if centre.rank else centre)
+    return (x @ (steps.cast(x.dtype) * scales.take(groups, 1)).transpose([1, 0])).plus(bias)
 
 
 @decomposition("MatMulBnb4", domain=MICROSOFT, neutral={"training_mode": ANY_VALUE})

@@ -33,10 +33,16 @@ class Cached(NamedTuple):
 
 
 def append(b: Builder, past: Tensor, new: Tensor, span: Span, slots: Extent) -> Cached:
-    slot, past_length = b.arange(slots).unsqueeze(0), past.extent(2)
-    source = (slot < span.starts).where(slot, slot - span.starts + past_length)
-    present = _pick(b, b.concat([past, new], 2), source, slot < span.starts + new.extent(2))
-    return Cached(present, present, slot)
+    """Gathering is slow, so the slots that every sample keeps are copied. Mostly that is all."""
+    earliest = span.starts.reduce("Min", [0, 1], keep=False).apply("Min", past.extent(2))
+    kept = b.arange(earliest).extent(0)
+    rest, starts = past.slice(2, kept), span.starts - kept
+    slot = b.arange(slots - b.as_tensor(kept)).unsqueeze(0)
+    source = (slot < starts).where(slot, slot - starts + rest.extent(2))
+    tail = _pick(b, b.concat([rest, new], 2), source, slot < starts + new.extent(2))
+    batch, heads, _, width = new.extents()
+    present = b.concat([past.slice(2, 0, kept), tail], 2).reshape([batch, heads, slots, width])
+    return Cached(present, present, b.arange(slots).unsqueeze(0))
 
 
 def append_in_window(b: Builder, past: Tensor, new: Tensor, span: Span, window: int) -> Cached:

@@ -78,7 +78,7 @@ LIMITS = (
         effect=Effect.WRONG_NUMBERS,
         why="unsigned values without a zero point are taken as signed",
         when=lambda n: any(n.operand(i).dtype == T.UINT8 and not n.has(i + 2) for i in (0, 1)),
-        fixes=[linear_algebra.in_int32],
+        fixes=[linear_algebra.centred_product],
     ),
     Limit(
         id="matmul-integer-batches",
@@ -86,7 +86,7 @@ LIMITS = (
         effect=Effect.FAILS,
         why="integers can have only one batch axis of dynamic size",
         when=_has_dynamic_integer_batches,
-        fixes=[linear_algebra.in_int32, linear_algebra.multiply_and_sum],
+        fixes=[linear_algebra.centred_product, linear_algebra.multiply_and_sum],
     ),
     Limit(
         id="half-softmax-dynamic",

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from devtools import bench_inputs as inputs
 from devtools.bench_report import Target, draw_chart, print_table, print_targets
-from devtools.measure import Measurement, measure
+from devtools.bench.measure import Measurement, measure
 
 _IMPORTERS = {
     "ours": "onnx_importer",

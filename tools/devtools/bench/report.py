@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from devtools.measure import Measurement
+from devtools.bench.measure import Measurement
 
 Row = tuple[str, str, Measurement]  # the work, the tool and the result
 
