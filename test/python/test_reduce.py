@@ -13,8 +13,7 @@ from models import cli, external, floats, parse, write
 from onnx_importer import OnnxImportError
 from onnx_importer._proto.graphs import walk_nodes
 from onnx_importer._reduce import files
-from onnx_importer._reduce.judge import Judge
-from onnx_importer._reduce.judge import Failure, TimeIsUpError
+from onnx_importer._reduce.judge import Failure, Judge, TimeIsUpError
 
 WRONG = 'DepthToSpace<blocksize = 3, mode = "CRD">'
 NOT_COMPILED = 'Einsum<equation = "bij,bjk">'

@@ -36,6 +36,7 @@ def main() -> int:
     parser.add_argument("--only", metavar="REGEX", default="", help="such as gpt2-dynamo")
     parser.add_argument("--static", action="store_true", help="export with fixed sizes")
     parser.add_argument("--dir", type=Path, help="keep the exports here, and reuse them")
+    parser.add_argument("--export-only", action="store_true")
     args = parser.parse_args()
     failed = total = 0
     with tempfile.TemporaryDirectory() as temporary:
@@ -47,6 +48,8 @@ def main() -> int:
                 directory = (args.dir or Path(temporary)) / label
                 if not (directory / "inputs.npz").exists():
                     _export(name, exporter == "dynamo", args.static, directory)
+                if args.export_only:
+                    continue
                 print(label, flush=True)
                 failed += not _validates(directory)
                 total += 1

@@ -41,6 +41,14 @@ class Operation:
             raise InvalidNodeError("it lacks its first result")
         return result
 
+    @property
+    def is_repeated(self) -> bool:
+        """Whether it is in the body of a Loop or a Scan, at any depth."""
+        owner = self.node.graph.owner
+        while owner is not None and owner.is_op("If"):
+            owner = owner.graph.owner
+        return owner is not None
+
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None
 

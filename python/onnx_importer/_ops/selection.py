@@ -73,7 +73,16 @@ def suppress_greedily(
     center_point_box: int,
 ) -> Tensor:
     """Each step picks every class's best box that is left, and drops those that overlap it."""
-    batch, classes, count = scores.extents()
+    batch, classes, _ = scores.extents()
+    kept = None
+    if score_threshold is not None:
+        is_candidate = scores > score_threshold.scalar()
+        # Mostly few boxes are good enough for any class. The first stays, so that some box does.
+        is_kept = is_candidate.cast(T.INT32).reduce("Sum", [0, 1], keep=False) > 0
+        kept = (is_kept | b.arange(scores.extent(2)).equals(0)).apply("NonZero").take(0, 0)
+        boxes, scores = boxes.take(kept, 1), scores.take(kept, 2)
+        scores = (scores > score_threshold.scalar()).where(scores, -math.inf)
+    count = scores.extent(2)
     first, second = boxes.slice(2, 0, 2), boxes.slice(2, 2, 4)
     if center_point_box:
         low, high = first - second / 2, first + second / 2
@@ -81,11 +90,10 @@ def suppress_greedily(
         low, high = first.apply("Min", second), first.apply("Max", second)
     # Each is [batch, 1, boxes].
     edges = [corner.take(axis, 2).unsqueeze(1) for corner in (low, high) for axis in (0, 1)]
-    if score_threshold is not None:
-        scores = (scores > score_threshold.scalar()).where(scores, -math.inf)
     allowed = b.const(0) if max_output_boxes_per_class is None else max_output_boxes_per_class
-    candidates = (scores > -math.inf).cast(T.INT64).reduce("Sum", [0, 1, 2], keep=False)
-    steps = allowed.scalar().apply("Min", candidates).apply("Min", count).apply("Max", 0)
+    candidates = (scores > -math.inf).cast(T.INT64).reduce("Sum", [2], keep=False)
+    most = candidates.reduce("Max", [0, 1], keep=False)
+    steps = allowed.scalar().apply("Min", most).apply("Max", 0)
     limit = boxes.like(0) if iou_threshold is None else iou_threshold.scalar()
     numbers = b.arange(count)
 
@@ -102,7 +110,12 @@ def suppress_greedily(
     _, picks = counted_loop(b, steps, [scores, none], [scores.type, none.type], step)
     places = (picks.reshape([batch * classes * count]) > -1).apply("NonZero").take(0, 0)
     group = places // count
-    columns = group // classes, group.apply("Mod", classes), picks.reshape([-1]).take(places, 0)
+    box = picks.reshape([-1]).take(places, 0)
+    columns = (
+        group // classes,
+        group.apply("Mod", classes),
+        box if kept is None else kept.take(box, 0),
+    )
     return b.concat([column.unsqueeze(1) for column in columns], 1)
 
 

@@ -39,7 +39,7 @@ LIMITS = (
         on=operators("MatMulNBits", MICROSOFT),
         effect=Effect.SLOW,
         why="the weights are unpacked one by one, at every call",
-        fixes=[block_quantized.matmul_n_bits],
+        fixes=[block_quantized.matmul_n_bits_by_rows, block_quantized.matmul_n_bits],
     ),
     Limit(
         id="integer-product-width",

@@ -38,7 +38,7 @@ class Target:
 
 # By default a module is to suit both IREE and torch-mlir's own conversion.
 TARGETS: dict[str | None, Target] = {
-    None: Target(None, (*shared.LIMITS, *torch_mlir.LIMITS, *iree.LIMITS)),
+    None: Target(None, (*shared.LIMITS, *iree.LIMITS, *torch_mlir.LIMITS)),
     "iree": Target("iree", (*shared.LIMITS, *iree.LIMITS)),
     **{name: Target(name, (*shared.LIMITS, *torch_mlir.LIMITS)) for name in TARGET_NAMES[1:]},
 }

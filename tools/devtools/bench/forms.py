@@ -87,7 +87,9 @@ def experts() -> Form:
     first = {"a": _bytes(32, 1024, 512), "sa": _noise(32, 1024, 32) / 64}
     model = parse(text, b=_bytes(32, 1024, 256), sb=_noise(32, 1024, 16) / 64, **first)
     sets = {"1 token": 1, "64 tokens": 64}
-    return Form(model, {k: {"x": _noise(n, 1024), "router": _noise(n, 32)} for k, n in sets.items()})
+    return Form(
+        model, {k: {"x": _noise(n, 1024), "router": _noise(n, 32)} for k, n in sets.items()}
+    )
 
 
 def attention() -> Form:
@@ -114,7 +116,9 @@ def scan_outputs() -> Form:
 
 
 def recurrent() -> Form:
-    text = "(float[T, B, 256] x) => (float[T, 1, B, 256] y) { y = LSTM<hidden_size = 256>(x, w, r) }"
+    text = (
+        "(float[T, B, 256] x) => (float[T, 1, B, 256] y) { y = LSTM<hidden_size = 256>(x, w, r) }"
+    )
     model = parse(text, w=_noise(1, 1024, 256) / 16, r=_noise(1, 1024, 256) / 16)
     sets = {"1,000 steps": (1000, 1), "200 steps of 16": (200, 16)}
     return Form(model, {label: {"x": _noise(*sizes, 256)} for label, sizes in sets.items()})

@@ -1,26 +1,18 @@
-"""Runs this importer, torch-mlir's, IREE's and cp side by side, and checks the targets."""
+"""Runs this importer, torch-mlir's, IREE's and cp side by side."""
 
 from __future__ import annotations
 
-import argparse
 import os
-import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 
-from devtools import bench_inputs as inputs
-from devtools.bench_report import Target, draw_chart, print_table, print_targets
+from devtools.bench import inputs
 from devtools.bench.measure import Measurement, measure
+from devtools.bench.report import Target
+from devtools.bench.running import IMPORTERS
 
-_IMPORTERS = {
-    "ours": "onnx_importer",
-    "torch-mlir": "torch_mlir.tools.import_onnx",
-    "IREE": "iree.compiler.tools.import_onnx",
-}
 _HUB_MODELS = {"MiniLM": "Xenova/all-MiniLM-L6-v2", "Kokoro": "onnx-community/Kokoro-82M-v1.0-ONNX"}
 _FORMS = {
     "text": ("out.mlir",),
@@ -28,19 +20,19 @@ _FORMS = {
     "parameters": ("out.mlir", "--externalize-params"),
 }
 _GROWTH: dict[str, tuple[Callable[[Path, int], Path], int]] = {
-    "nodes": (inputs.chain, 20_000),
-    "subgraphs": (inputs.branches, 2_000),
-    "initializers": (inputs.initializers, 10_000),
-    "data files": (inputs.data_files, 2_000),
-    "bytes": (partial(inputs.weights, storage="sparse"), 500_000_000),
-    "unsorted nodes": (inputs.unsorted_chain, 20_000),
-    "nodes to fold": (inputs.shape_arithmetic, 3_000),
-    "nodes to rewrite": (inputs.functions, 1_000),
+    "exported nodes": (inputs.encoder, 40_000),
+    "quantized layers": (inputs.decoder, 40),
+    "subgraphs": (inputs.branches, 4_000),
+    "initializers": (inputs.initializers, 15_000),
+    "data files": (inputs.data_files, 5_000),
+    "unsorted nodes": (inputs.unsorted_chain, 40_000),
+    "nodes to fold": (inputs.shape_arithmetic, 12_000),
+    "nodes to rewrite": (inputs.functions, 4_000),
 }
 _BATCH, _BATCH_SAMPLE = 1000, 10
 
 
-class Bench:
+class ImportBench:
     def __init__(self, directory: Path) -> None:
         self.source, self._output = directory / "in", directory / "out"
         self.rows: list[tuple[str, str, Measurement]] = []
@@ -65,11 +57,13 @@ class Bench:
         name, *flags = _FORMS[form]
         if tool == "torch-mlir":  # it writes beside the model otherwise
             flags += ["--temp-dir", str(self._output)]
-        command = [sys.executable, "-m", _IMPORTERS[tool], model, "-o", self._output / name, *flags]
+        elif tool == "IREE" and sum(f.stat().st_size for f in model.parent.iterdir()) > 1 << 31:
+            flags += ["--large-model"]
+        command = [sys.executable, "-m", IMPORTERS[tool], model, "-o", self._output / name, *flags]
         return self.run(work, tool, command, repeats)
 
     def versus(self, work: str, model: Path, metric: str, must: float, aim: float) -> Target:
-        ours, theirs, _ = (self.imports(work, tool, model) for tool in _IMPORTERS)
+        ours, theirs, _ = (self.imports(work, tool, model) for tool in IMPORTERS)
         ratio = getattr(theirs, metric) / getattr(ours, metric)
         is_valid = not (ours.failure or theirs.failure)
         label = f"{work}: {'CPU' if metric == 'cpu' else 'wall'} time against torch-mlir"
@@ -89,7 +83,7 @@ class Bench:
         for form in ("bytecode", "parameters"):
             ours = self.imports(f"3 GB to {form}", "ours", model, form)
             ratio = None if ours.failure else (ours.wall - startup) / plain.wall
-            yield Target(f"3 GB to {form}: wall time less start-up", ratio, 2, 1.2, "x of cp")
+            yield Target(f"3 GB to {form}: wall time less start-up", ratio, 1.3, 1.1, "x of cp")
         self.imports("3 GB to text", "torch-mlir", model)
         self.imports("3 GB to parameters", "IREE", model, "parameters")
 
@@ -101,14 +95,15 @@ class Bench:
             yield Target(f"10 GB to {form}: peak resident memory", peak, 300, 150, " MB")
 
     def graphs(self) -> Iterator[Target]:
-        yield self.versus("100,000 nodes", inputs.chain(self.source, 100_000), "wall", 1.3, 3)
+        exported = inputs.encoder(self.source, 100_000)
+        yield self.versus("100,000 exported nodes", exported, "wall", 1.5, 3)
+        self.imports("A quantized decoder of 200 layers", "ours", inputs.decoder(self.source, 200))
         yield self.versus("5,000 If nodes", inputs.branches(self.source, 5_000), "wall", 2, 10)
         yield self.versus("A tiny model", self._tiny, "wall", 1, 2)
 
     def models(self) -> Iterator[Target]:
         from huggingface_hub import hf_hub_download
 
-        self.source.mkdir()
         for name, repository in _HUB_MODELS.items():
             model = shutil.copy(hf_hub_download(repository, "onnx/model.onnx"), self.source)
             yield self.versus(f"{name} to text", Path(model), "wall", 1, 3)
@@ -134,40 +129,22 @@ class Bench:
         yield Target("Twice the models: peak resident memory", growth, 1.1, 1.05, "x as much")
 
     def growth(self) -> Iterator[Target]:
-        """The output is discarded, since the kernel's cost of caching it grows unevenly."""
-        discarding = [sys.executable, "-m", "onnx_importer", "-o", os.devnull]
+        startup = self.startup()
+
+        def grown(name: str, small: Measurement, large: Measurement) -> Target:
+            ratio = (large.wall - startup) / (small.wall - startup)
+            label = f"Ten times the {name}: wall time less start-up"
+            return Target(label, None if small.failure or large.failure else ratio, 15, 11, "x")
+
         for name, (build, size) in _GROWTH.items():
-            small, large = (
-                self.run(f"{n:,} {name}", "ours", [*discarding, build(self.source / name, n)], 2)
+            runs = (
+                self.imports(f"{n:,} {name}", "ours", build(self.source / name, n), repeats=2)
                 for n in (size, 10 * size)
             )
-            # Reading gigabytes is mostly the kernel filling its cache, which is not ours.
-            metric = "user" if name == "bytes" else "wall"
-            startup = min(getattr(measure([*discarding, self._tiny]), metric) for _ in range(3))
-            ratio = (getattr(large, metric) - startup) / (getattr(small, metric) - startup)
-            label = f"Ten times the {name}: {metric} time less start-up"
-            is_valid = not (small.failure or large.failure)
-            yield Target(label, ratio if is_valid else None, 15, 11, "x as long")
-
-
-_SECTIONS = ("text", "copy", "memory", "graphs", "models", "batch", "growth")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", metavar="REGEX", default="", help=f"of {', '.join(_SECTIONS)}")
-    parser.add_argument("--dir", type=Path, help="where to work; it needs 25 GB")
-    parser.add_argument("--chart", metavar="FILE.svg", type=Path, help="draw the wall times")
-    args = parser.parse_args()
-    targets: list[Target] = []
-    with tempfile.TemporaryDirectory(dir=args.dir) as directory:
-        bench = Bench(Path(directory))
-        for section in _SECTIONS:
-            if re.search(args.only, section):
-                targets += getattr(bench, section)()
-                shutil.rmtree(bench.source)
-    print_table(bench.rows)
-    print_targets(targets)
-    if args.chart is not None:
-        draw_chart(bench.rows, args.chart)
-    return int(not all(target.holds(target.must) for target in targets))
+            yield grown(name, *runs)
+        ours, plain = [], []
+        for size in (5e8, 5e9):
+            model, work = inputs.weights(self.source, size), f"{size / 1e9:g} GB"
+            ours.append(self.imports(f"{work} to bytecode", "ours", model, "bytecode"))
+            plain.append(self.run(work, "cp", ["cp", self.source / "data", self._output / "data"]))
+        yield grown(f"bytes (cp: {plain[1].wall / plain[0].wall:.3g}x)", *ours)

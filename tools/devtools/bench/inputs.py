@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from devtools.bench.forms import parse
 
 _WIDTH = 1024
 _node = helper.make_node
@@ -67,18 +71,60 @@ def weights(directory: Path, size: float, storage: str = "external") -> Path:
     return path
 
 
-def chain(directory: Path, count: int, order: int = 1) -> Path:
+def unsorted_chain(directory: Path, count: int) -> Path:
     nodes = [
         _node("Add", [f"v{i}", "v0"], [f"v{i + 1}"], f"n{i}")
         if i % 2
         else _node("Relu", [f"v{i}"], [f"v{i + 1}"], f"n{i}")
         for i in range(count)
     ]
-    return _save(directory, nodes[::order])
+    return _save(directory, nodes[::-1])
 
 
-def unsorted_chain(directory: Path, count: int) -> Path:
-    return chain(directory, count, order=-1)
+def _layers(directory: Path, signature: str, layer: str, count: int, **constants: Any) -> Path:
+    """In a layer's text, # stands for its number and @ for the next one's."""
+    body = "".join(layer.replace("#", str(i)).replace("@", str(i + 1)) for i in range(count))
+    directory.mkdir(parents=True, exist_ok=True)
+    onnx.save(parse(f"{signature} {{ {body} }}", **constants), directory / "model.onnx")
+    return directory / "model.onnx"
+
+
+def encoder(directory: Path, nodes: int) -> Path:
+    """Self-attention in 25 nodes a layer, with its shapes computed as torch.onnx does it."""
+    layer = """
+        shape# = Shape(x#)  first# = Constant<value = int64 {0}>()  n# = Gather(shape#, first#)
+        second# = Constant<value = int64 {1}>()  l# = Gather(shape#, second#)
+        axis# = Constant<value = int64[1] {0}>()  batch# = Unsqueeze(n#, axis#)
+        length# = Unsqueeze(l#, axis#)  heads# = Constant<value = int64[2] {2, 16}>()
+        split# = Concat<axis = 0>(batch#, length#, heads#)  p# = MatMul(x#, w)  q# = Add(p#, g)
+        h# = Reshape(q#, split#)  rows# = Transpose<perm = [0, 2, 1, 3]>(h#)
+        columns# = Transpose<perm = [0, 2, 3, 1]>(h#)  s# = MatMul(rows#, columns#)
+        a# = Softmax(s#)  o# = MatMul(a#, rows#)  t# = Transpose<perm = [0, 2, 1, 3]>(o#)
+        width# = Constant<value = int64[1] {32}>()
+        whole# = Concat<axis = 0>(batch#, length#, width#)  m# = Reshape(t#, whole#)
+        d# = MatMul(m#, w)  r# = Add(d#, x#)  x@ = LayerNormalization(r#, g)
+    """
+    signature = f"(float[B, L, 32] x0) => (float[B, L, 32] x{nodes // 25})"
+    arrays = {"w": np.ones((32, 32), "f"), "g": np.ones(32, "f")}
+    return _layers(directory, signature, layer, nodes // 25, **arrays)
+
+
+def decoder(directory: Path, layers: int) -> Path:
+    """As ONNX Runtime's model builder writes one in int4, with weights large enough to branch."""
+    product = "com.microsoft.MatMulNBits<K = 256, N = 256, block_size = 32>"
+    layer = f"""
+        q# = {product}(x#, w, s)  k# = {product}(x#, w, s)  v# = {product}(x#, w, s)
+        a#, keys#, values# = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 4>
+            (q#, k#, v#, past_keys#, past_values#, last, total)
+        o# = {product}(a#, w, s)  x@ = com.microsoft.SkipSimplifiedLayerNormalization(o#, x#, g)
+    """
+    names = [f"{part}{i}" for i in range(layers) for part in ("keys", "values")]
+    past = "".join(f", float[B, 4, P, 64] past_{name}" for name in names)
+    present = "".join(f", float[B, 4, T, 64] {name}" for name in names)
+    signature = f"""(float[B, L, 256] x0, int32[B] last, int32 total{past})
+        => (float[B, L, 256] x{layers}{present})"""
+    arrays = {"w": np.ones((256, 8, 16), np.uint8), "s": np.ones(2048, "f"), "g": np.ones(256, "f")}
+    return _layers(directory, signature, layer, layers, **arrays)
 
 
 def branches(directory: Path, count: int) -> Path:

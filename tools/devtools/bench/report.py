@@ -21,17 +21,22 @@ class Target(NamedTuple):
     def holds(self, bound: float) -> bool:
         if self.value is None:
             return False
-        return self.value >= bound if "faster" in self.unit else self.value <= bound
+        return self.value >= bound if "fast" in self.unit else self.value <= bound
 
 
 def print_table(rows: Sequence[Row]) -> None:
-    print("| Work | Tool | Wall s | CPU s | Resident MB | Private MB |\n|---|---|--:|--:|--:|--:|")
+    print("\n| Work | Tool | Wall s | User s | System s | Resident MB | Private MB |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for work, tool, result in rows:
-        times = (
-            f"{result.failure} | " if result.failure else f"{result.wall:.2f} | {result.cpu:.2f}"
-        )
+        seconds = f"{result.wall:.2f} | {result.user:.2f} | {result.cpu - result.user:.2f}"
+        times = f"{result.failure} | | " if result.failure else seconds
         memory = f"{result.resident / 1e6:.0f} | {result.private / 1e6:.0f}"
         print(f"| {work} | {tool} | {times} | {memory} |")
+
+
+def print_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    print("".join(f"\n| {' | '.join(row)} |" for row in (header, rule, *rows)))
 
 
 def print_targets(targets: Sequence[Target]) -> None:

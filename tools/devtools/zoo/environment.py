@@ -23,7 +23,14 @@ def make_missing(entries: Sequence[Entry], directory: Path, jobs: int) -> None:
     missing = [entry for entry in entries if not (models / f"{entry.name}.2.npz").exists()]
     for source, group in groupby(missing, lambda entry: entry.source):
         names = [entry.name for entry in group]
-        command = [_python(directory), "-m", "devtools.zoo.exports", source, models, str(jobs)]
+        command = [
+            exporters_python(directory),
+            "-m",
+            "devtools.zoo.exports",
+            source,
+            models,
+            str(jobs),
+        ]
         settings = {
             "PYTHONPATH": str(_HERE.parents[1]),
             "OMP_NUM_THREADS": "1",
@@ -33,7 +40,11 @@ def make_missing(entries: Sequence[Entry], directory: Path, jobs: int) -> None:
         subprocess.run([*command, *names], env=os.environ | settings, check=True)
 
 
-def _python(directory: Path) -> Path:
+def builder_environment(directory: Path) -> dict[str, str]:
+    return os.environ | {"PYTHONPATH": str(directory / "exporters" / "builder")}
+
+
+def exporters_python(directory: Path) -> Path:
     root = directory / "exporters"
     python = root / "bin" / "python"
     if not (root / "builder").exists():

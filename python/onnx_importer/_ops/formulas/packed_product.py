@@ -11,13 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, product
+from onnx_importer._builder import Builder, Tensor, is_number, product
 
 # A smaller matrix stays in the CPU's cache once unpacked, and a branch costs more than it saves.
-BRANCH_ELEMENTS = 1 << 16
+_LARGE_ELEMENTS = 1 << 16
 
 
 class PackedMatrix(NamedTuple):
+    """Or a stack of them, with further axes in front."""
+
     codes: Tensor  # uint8 [outputs, blocks, bytes]
     bits: int
     scales: Tensor  # [outputs, blocks]
@@ -29,41 +31,45 @@ class PackedMatrix(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return self.codes.size(1) * self.codes.size(2) * len(self.shifts)
+        return self.codes.size(-2) * self.codes.size(-1) * len(self.shifts)
 
 
-def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix) -> Tensor:
-    """Return [..., outputs] for [..., inputs]. A last block may have more inputs than x."""
+def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix, may_branch: bool) -> Tensor:
+    """Return [..., outputs] for [..., inputs]. A last block may have more inputs than x.
+
+    One row and many want different forms. If it may, the run chooses between them.
+    """
     outer, outputs = x.extents()[:-1], matrix.codes.size(0)
     count = product(outer)
     rows = x.reshape([count, x.extent(-1)])
     if padding := matrix.inputs - x.size(-1):
         rows = b.concat([rows, b.full([count, padding], 0, x.dtype)], 1)
-    if outputs * matrix.inputs < BRANCH_ELEMENTS:
-        result = _with_many_rows(rows, matrix)
-    elif isinstance(count, int):
-        result = (_with_one_row if count == 1 else _with_many_rows)(rows, matrix)
+    is_large = outputs * matrix.inputs >= _LARGE_ELEMENTS
+    if is_large and is_number(count, 1):
+        result = _with_one_row(rows, matrix)
+    elif isinstance(count, int) or not (is_large and may_branch):
+        result = with_many_rows(rows, matrix)
     else:
         result = b.op(
             "If",
             count.equals(1),
             then_branch=b.subgraph([], lambda: [_with_one_row(rows, matrix)]),
-            else_branch=b.subgraph([], lambda: [_with_many_rows(rows, matrix)]),
+            else_branch=b.subgraph([], lambda: [with_many_rows(rows, matrix)]),
         )
     return result.reshape([*outer, outputs])
 
 
-def _with_many_rows(rows: Tensor, matrix: PackedMatrix) -> Tensor:
+def with_many_rows(rows: Tensor, matrix: PackedMatrix) -> Tensor:
     """Unpack the matrix once, for all the rows."""
-    outputs, blocks, length = matrix.codes.sizes
-    shifts, count = matrix.shifts, rows.extent(0)
-    fields = _field(matrix.codes.unsqueeze(2), matrix.bits, [[shift] for shift in shifts])
-    centre = matrix.centre.unsqueeze(2, 3) if matrix.centre.rank else matrix.centre
-    weights = (fields - centre).cast(rows.dtype) * matrix.scales.unsqueeze(2, 3)
+    *outer, blocks, length = matrix.codes.extents()
+    shifts = matrix.shifts
+    fields = _field(matrix.codes.unsqueeze(-2), matrix.bits, [[shift] for shift in shifts])
+    centre = matrix.centre.unsqueeze(-2, -1) if matrix.centre.rank else matrix.centre
+    weights = (fields - centre) * matrix.scales.cast(T.FLOAT).unsqueeze(-2, -1)
     if len(shifts) > 1:
-        by_field = rows.reshape([count, blocks, length, len(shifts)]).transpose([0, 1, 3, 2])
-        rows = by_field.reshape([count, matrix.inputs])
-    return rows @ weights.reshape([outputs, matrix.inputs]).transpose([1, 0])
+        by_field = rows.reshape([*rows.extents()[:-1], blocks, length, len(shifts)])
+        rows = by_field.move_axis(-1, -2).reshape(rows.extents())
+    return rows @ weights.cast(rows.dtype).reshape([*outer, matrix.inputs]).move_axis(-1, -2)
 
 
 def _with_one_row(row: Tensor, matrix: PackedMatrix) -> Tensor:
@@ -86,4 +92,4 @@ def _field(codes: Tensor, bits: int, shift: int | list[list[int]]) -> Tensor:
         return codes.cast(T.FLOAT)
     lowest_bit = 2 ** np.array(shift)
     masked = codes.cast(T.INT32).apply("BitwiseAnd", lowest_bit * (2**bits - 1))
-    return masked.cast(T.FLOAT) * (1 / lowest_bit)
+    return masked.cast(T.FLOAT).apply("Mul", 1 / lowest_bit)

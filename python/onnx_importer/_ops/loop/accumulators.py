@@ -42,8 +42,12 @@ class Growing:
     tensor starts with one spare element, so that it is never statically empty.
     """
 
-    def __init__(self, b: Builder, sample: Tensor, axis: int | None = None) -> None:
+    def __init__(
+        self, b: Builder, sample: Tensor, axis: int | None = None, takes_rows: bool = False
+    ) -> None:
+        """With `takes_rows`, what is appended is several such pieces, joined already."""
         self._b, self._axis = b, axis
+        self._stacks = axis is None and not takes_rows
         rest = [size for index, size in enumerate(sample.shape) if index != axis]
         self._static = [size if isinstance(size, int) else None for size in rest]
         self.initial = [b.const([0], sample.dtype), b.const([0] * (len(rest) + 1))]
@@ -54,7 +58,7 @@ class Growing:
 
     def append(self, state: Sequence[Tensor], piece: Tensor, index: Tensor) -> list[Tensor]:
         flat, shape = state
-        rows = piece.unsqueeze(0) if self._axis is None else piece.move_axis(self._axis, 0)
+        rows = piece.unsqueeze(0) if self._stacks else piece.move_axis(self._axis or 0, 0)
         extents = rows.extents()
         grown = self._b.concat([flat, rows.reshape([product(extents)])], 0)
         return [grown, self._b.vector([shape.take(0, 0) + extents[0], *extents[1:]])]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor, UnknownError
+from onnx_importer._graph.types import ValueType
 from onnx_importer._ops.loop.accumulators import Accumulator, Growing, Rows
 from onnx_importer._ops.loop.parts import LoopParts, counted_loop
 from onnx_importer._ops.sequence import elements
@@ -17,23 +18,75 @@ class Collected(NamedTuple):
     axis: int | None = None  # along which the pieces are concatenated, if they are not stacked
 
 
+# A back end copies all that a Loop carries in each iteration. So a long Loop is run in chunks, and
+# only the rows of one chunk are copied that often.
+_CHUNK, _LONG = 64, 256
+_Step = Callable[[Tensor, list[Tensor]], list[Tensor]]  # gives the new state, then the pieces
+
+
 def run_collecting(
     b: Builder, loop: LoopParts, trips: Tensor, appended: dict[int, Collected]
 ) -> list[Tensor]:
-    """Return all the Loop's results. The state is its own tensors, then each accumulator's."""
+    """Return all the Loop's results."""
     plain, carried_types = loop.tensor_positions, loop.carried_types
     prefixes = {position: elements(loop.initial[position]) for position in appended}
     collected = [*appended.values(), *map(Collected, loop.scanned)]
-    accumulators = [_accumulator(b, trips, item) for item in collected]
-
-    def split(state: Sequence[Tensor]) -> list[list[Tensor]]:
-        rest = iter(state[len(plain) :])
-        return [list(islice(rest, len(item.initial))) for item in accumulators]
+    initial, state_types = [loop.initial[i] for i in plain], [carried_types[i] for i in plain]
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         wanted = [*(loop.updated[i] for i in plain), *(item.piece for item in collected)]
-        results = loop.run_body(index, loop.with_sequences(state), wanted)
-        new, pieces = results[: len(plain)], results[len(plain) :]
+        return loop.run_body(index, loop.with_sequences(state), wanted)
+
+    def run(count: Tensor, first: list[Tensor], body: _Step) -> list[Tensor]:
+        accumulators = [_accumulator(b, count, item) for item in collected]
+        return _accumulating_loop(b, count, first, state_types, accumulators, body)
+
+    def chunk(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        start = index * _CHUNK
+        return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
+
+    if collected and _is_chunked(loop, trips):
+        joins = [Growing(b, item.piece, item.axis, takes_rows=True) for item in collected]
+        final = _accumulating_loop(
+            b, (trips + _CHUNK - 1) // _CHUNK, initial, state_types, joins, chunk
+        )
+    else:
+        final = run(trips, initial, step)
+    joined = final[len(plain) :]
+    results = dict(zip(plain, final, strict=False))
+    for (position, item), whole in zip(appended.items(), joined, strict=False):
+        results[position] = _as_sequence(b, prefixes[position], whole, item.axis)
+    return [*(results[position] for position in sorted(results)), *joined[len(appended) :]]
+
+
+def _is_chunked(loop: LoopParts, trips: Tensor) -> bool:
+    """Only an innermost Loop is, so that the depth of nesting grows by one at most.
+
+    Nor is one of dynamic sizes, since IREE can misplace a size that two nested loops share.
+    """
+    is_long = not trips.is_known or trips.as_int() > _LONG
+    is_static = all(item.is_static for item in (*loop.carried, *loop.scanned))
+    return is_long and is_static and not any(node.subgraphs for node in loop.body.nodes)
+
+
+def _accumulating_loop(
+    b: Builder,
+    trips: Tensor,
+    initial: list[Tensor],
+    state_types: list[ValueType],
+    accumulators: Sequence[Accumulator],
+    body: _Step,
+) -> list[Tensor]:
+    """The state is the Loop's own tensors, then each accumulator's."""
+    own = len(initial)
+
+    def split(state: Sequence[Tensor]) -> list[list[Tensor]]:
+        rest = iter(state[own:])
+        return [list(islice(rest, len(item.initial))) for item in accumulators]
+
+    def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        results = body(index, state[:own])
+        new, pieces = results[:own], results[own:]
         for item, part, piece in zip(accumulators, split(state), pieces, strict=True):
             new += item.append(part, piece, index)
         return new
@@ -41,15 +94,12 @@ def run_collecting(
     final = counted_loop(
         b,
         trips,
-        [*(loop.initial[i] for i in plain), *(v for item in accumulators for v in item.initial)],
-        [*(carried_types[i] for i in plain), *(t for item in accumulators for t in item.types)],
+        [*initial, *(tensor for item in accumulators for tensor in item.initial)],
+        [*state_types, *(known for item in accumulators for known in item.types)],
         step,
     )
-    joined = [item.result(part) for item, part in zip(accumulators, split(final), strict=True)]
-    results = dict(zip(plain, final, strict=False))
-    for (position, item), whole in zip(appended.items(), joined, strict=False):
-        results[position] = _as_sequence(b, prefixes[position], whole, item.axis)
-    return [*(results[position] for position in sorted(results)), *joined[len(appended) :]]
+    joined = (item.result(part) for item, part in zip(accumulators, split(final), strict=True))
+    return [*final[:own], *joined]
 
 
 def appended_pieces(loop: LoopParts) -> dict[int, Collected]:

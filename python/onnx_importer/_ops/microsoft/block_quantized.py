@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
+from onnx_importer._builder import Builder, DeclinedError, InvalidNodeError, Tensor
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
 from onnx_importer._ops.formulas.packed_product import PackedMatrix, packed_product
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, unpack
@@ -20,12 +22,18 @@ _IGNORED_ZERO_POINTS = (
     "packed zero points are ignored beside g_idx, as by ONNX Runtime's CPU kernel and against its "
     "schema; store them as floats to have them used"
 )
-
-
 # accuracy_level allows a kernel to be less exact, and does not require it.
-@decomposition(
-    "MatMulNBits", domain=MICROSOFT, neutral={"accuracy_level": ANY_VALUE, "weight_prepacked": [0]}
-)
+_NEUTRAL = {"accuracy_level": ANY_VALUE, "weight_prepacked": [0]}
+
+
+class _Sizes(NamedTuple):
+    K: int
+    N: int
+    block_size: int
+    bits: int = 4
+
+
+@decomposition("MatMulNBits", domain=MICROSOFT, neutral=_NEUTRAL)
 def matmul_n_bits(
     b: Builder,
     x: Tensor,  # [..., K]
@@ -35,35 +43,60 @@ def matmul_n_bits(
     g_idx: Tensor | None,  # [K], the block of each column if they are not in order
     bias: Tensor | None,
     *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
+    sizes: _Sizes,
 ) -> Tensor:
-    if bits not in WIDTHS:
-        raise unsupported(b.node, f"{bits} bits")
-    if min(K, N, block_size) < 1:
-        raise InvalidNodeError("K, N and block_size must be positive")
-    blocks = -(-K // block_size)
-    if x.shape[-1] != K:
-        x = x.reshape([*x.extents()[:-1], K])
-    packed = packed.reshape([N, blocks, block_size * bits // 8])
     if g_idx is not None and zero_points is not None and zero_points.dtype == T.UINT8:
         b.warnings.append(("zero-points-ignored", _IGNORED_ZERO_POINTS))
         zero_points = None
+    matrix = _matrix(b, packed, scales, zero_points, sizes)
+    if g_idx is None:
+        return packed_product(b, _of_depth(x, sizes.K), matrix, may_branch=False).plus(bias)
+    groups = g_idx.slice(0, 0, sizes.K)
+    codes = first_of(merge_last(unpack(matrix.codes, sizes.bits)), sizes.K)
+    steps = codes - (matrix.centre.take(groups, 1) if matrix.centre.rank else matrix.centre)
+    return (x @ (steps.cast(x.dtype) * matrix.scales.take(groups, 1)).transpose([1, 0])).plus(bias)
+
+
+@decomposition("MatMulNBits", domain=MICROSOFT, neutral=_NEUTRAL)
+def matmul_n_bits_by_rows(
+    b: Builder,
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    g_idx: Tensor | None,
+    bias: Tensor | None,
+    *,
+    sizes: _Sizes,
+) -> Tensor:
+    """The same, with a branch for a single row, as in a step of generation."""
+    if g_idx is not None or b.node.is_repeated:
+        raise DeclinedError("it has groups, or is in a loop")
+    matrix = _matrix(b, packed, scales, zero_points, sizes)
+    return packed_product(b, _of_depth(x, sizes.K), matrix, may_branch=True).plus(bias)
+
+
+def _of_depth(x: Tensor, depth: int) -> Tensor:
+    return x if x.shape[x.axis(-1)] == depth else x.reshape([*x.extents()[:-1], depth])
+
+
+def _matrix(
+    b: Builder, packed: Tensor, scales: Tensor, zero_points: Tensor | None, sizes: _Sizes
+) -> PackedMatrix:
+    depth, width, block_size, bits = sizes
+    if bits not in WIDTHS:
+        raise unsupported(b.node, f"{bits} bits")
+    if min(depth, width, block_size) < 1:
+        raise InvalidNodeError("K, N and block_size must be positive")
+    blocks = -(-depth // block_size)
     if zero_points is None:
         centre = b.const(2 ** (bits - 1), T.FLOAT)
     elif zero_points.dtype == T.UINT8:
-        centre = first_of(unpack(zero_points.reshape([N, -1]), bits), blocks)
+        centre = first_of(unpack(zero_points.reshape([width, -1]), bits), blocks)
     else:
-        centre = zero_points.cast(T.FLOAT).reshape([N, blocks])
-    scales = scales.reshape([N, blocks])
-    if g_idx is None:
-        return packed_product(b, x, PackedMatrix(packed, bits, scales, centre)).plus(bias)
-    groups = g_idx.slice(0, 0, K)
-    codes = first_of(merge_last(unpack(packed, bits)), K)
-    steps = codes - (centre.take(groups, 1) if centre.rank else centre)
-    return (x @ (steps.cast(x.dtype) * scales.take(groups, 1)).transpose([1, 0])).plus(bias)
+        centre = zero_points.cast(T.FLOAT).reshape([width, blocks])
+    codes = packed.reshape([width, blocks, block_size * bits // 8])
+    return PackedMatrix(codes, bits, scales.reshape([width, blocks]), centre)
 
 
 @decomposition("MatMulBnb4", domain=MICROSOFT, neutral={"training_mode": ANY_VALUE})

@@ -13,7 +13,8 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
-from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, split_last, unpack
+from onnx_importer._ops.formulas.packed_product import PackedMatrix, with_many_rows
+from onnx_importer._ops.formulas.packing import WIDTHS, first_of, split_last, unpack
 from onnx_importer._ops.microsoft.activations import tanh_gelu
 from onnx_importer._proto.schemas import MICROSOFT
 
@@ -44,23 +45,21 @@ class _Layer(NamedTuple):
 
     def apply(self, x: Tensor, experts: Tensor) -> Tensor:
         """Return [chosen experts, tokens, outputs]."""
-        weights = self.weights.take(experts, 0)
-        if self.scales is not None:
-            weights = self._dequantize(weights, self.scales, experts).cast(x.dtype)
         bias = None if self.bias is None else self.bias.take(experts, 0).unsqueeze(1)
-        return (x @ weights.transpose([0, 2, 1])).plus(bias)
+        if self.scales is None:
+            return (x @ self.weights.take(experts, 0).transpose([0, 2, 1])).plus(bias)
+        return with_many_rows(x, self._packed(self.scales, experts)).plus(bias)
 
-    def _dequantize(self, packed: Tensor, scales: Tensor, experts: Tensor) -> Tensor:
+    def _packed(self, scales: Tensor, experts: Tensor) -> PackedMatrix:
         def by_block(table: Tensor) -> Tensor:
-            return first_of(table, scales.size(-1)).unsqueeze(*range(scales.rank, 4))
+            return first_of(table, scales.size(-1)).unsqueeze(*range(scales.rank, 3))
 
-        codes = unpack(packed, self.bits)
-        codes = split_last(codes, codes.size(2) // (scales.size(2) if scales.rank == 3 else 1))
-        if self.zero_points is None:
-            codes -= 2 ** (self.bits - 1)
-        else:
-            codes -= by_block(unpack(self.zero_points.take(experts, 0), self.bits))
-        return merge_last(codes * by_block(scales.take(experts, 0).cast(T.FLOAT)))
+        blocks = scales.size(2) if scales.rank == 3 else 1
+        codes = split_last(self.weights, self.weights.size(2) // blocks).take(experts, 0)
+        centre = experts.like(2 ** (self.bits - 1)).cast(T.FLOAT)
+        if self.zero_points is not None:
+            centre = by_block(unpack(self.zero_points.take(experts, 0), self.bits))
+        return PackedMatrix(codes, self.bits, by_block(scales.take(experts, 0)), centre)
 
 
 _NEUTRAL = {"use_sparse_mixer": [0], "swiglu_limit_after_activation": [0]}

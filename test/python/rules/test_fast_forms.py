@@ -1,0 +1,98 @@
+"""The forms that only large operands get."""
+
+import numpy as np
+import pytest
+
+from models import operators, parse
+from numeric import assert_form, assert_matches, evaluator_outputs, form, random_feeds
+from onnx_importer import ImportOptions, import_model
+
+RNG = np.random.default_rng(0)
+
+
+def floats(*shape):
+    return RNG.standard_normal(shape, np.float32)
+
+
+def packed(bits, zeros="", dtype="float", rows="B, L", depth=250):
+    """The last block is not full."""
+    blocks, kind = -(-depth // 32), np.float16 if dtype == "float16" else np.float32
+    arrays = {
+        "w": RNG.integers(0, 256, (300, blocks, 4 * bits), np.uint8),
+        "s": (floats(300 * blocks) / 2**bits / 16).astype(kind),
+        "z": RNG.integers(0, 256, 300 * blocks * bits // 8, np.uint8),
+        "f": floats(300 * blocks).astype(kind),
+    }
+    text = f"""({dtype}[{rows}, {depth}] x) => ({dtype}[] y) {{
+        y = com.microsoft.MatMulNBits<K = {depth}, N = 300, bits = {bits}, block_size = 32>
+            (x, w, s{zeros})
+    }}"""
+    shapes = [(1, 1), (2, 3), (1, 0)] if rows == "B, L" else [(1, 1)]
+    feeds = ({"x": floats(*shape, depth)} for shape in shapes)
+    label = f"packed-{bits}{zeros[2:]}-{dtype}-{rows[0]}"
+    tolerance = 1e-2 if dtype == "float16" else 1e-4
+    return form(label, text, *feeds, constants=arrays, gone="MatMulNBits", atol=tolerance)
+
+
+def fourier(length, parts, attributes="", given=None, rows="B"):
+    text = f"""(float[{rows}, {"N" if given else length}, {parts}] x) => (float[] y) {{
+        y = DFT<{attributes or "inverse = 0"}>(x, n)
+    }}"""
+    feeds = ({"x": floats(2, size, parts)} for size in given or [length])
+    label = f"fourier-{length}-{parts}-{attributes}"
+    settings = {"reference": evaluator_outputs, "atol": 1e-5 * length**0.5}
+    return form(label, text, *feeds, opset=20, constants={"n": np.int64(length)}, **settings)
+
+
+def looping(trips, *counts):
+    given = ", int64 n" if counts else ""
+    text = f"""(float[2] x{given}) => (float[] last, float[] a, int64[] b) {{
+        last, a, b = Loop(n, "", x) <body = body (int64 i, bool c, float[2] s)
+            => (bool d, float[2] t, float[2] row, int64 number) {{
+            d = Identity(c)  t = Add(s, x)  row = Neg(t)  number = Mul(i, i)
+        }}>
+    }}"""
+    constants = {} if counts else {"n": np.int64(trips)}
+    return form(f"loop-{trips}", text, *({"n": n} for n in counts), constants=constants, atol=1e-3)
+
+
+FORMS = [
+    packed(4),
+    packed(4, ", z"),
+    packed(4, ", f", depth=256),
+    packed(4, ", z", "float16"),
+    packed(4, rows="1, 1"),
+    packed(2, ", z"),
+    packed(8, ", z"),
+    fourier(1024, 1, "onesided = 1"),
+    fourier(600, 2, "inverse = 1", given=[500, 700]),
+    fourier(2 * 521, 2, rows="2"),
+    fourier(128 * 1024, 2),
+    looping("any", 1, 63, 64, 65, 200),
+    looping(300),
+]
+
+
+@pytest.mark.parametrize("case", FORMS)
+@pytest.mark.sampled(4)
+def test_numbers(case):
+    assert_form(case)
+
+
+@pytest.mark.parametrize(("target", "branches"), [(None, True), ("iree", True), ("tosa", False)])
+def test_only_iree_gets_a_branch_for_one_row(target, branches):
+    text, opset, constants, *_ = packed(4).values[0]
+    result = import_model(parse(text, opset, **constants), ImportOptions(target=target))
+    assert any(name.endswith("If") for name in operators(result.module)) == branches
+
+
+def test_integer_sums_beyond_a_floats_precision_are_exact():
+    text = """(uint8[M, 3001] a, uint8[3001, 2] b, uint8 za, uint8 zb) => (int32[] y) {
+        y = MatMulInteger(a, b, za, zb)
+    }"""
+    model = parse(text)
+    extremes = [
+        random_feeds(model, a=np.full((2, 3001), a), b=np.full((3001, 2), 255), za=255 - a, zb=0)
+        for a in (0, 255)
+    ]
+    assert_matches(model, *extremes, random_feeds(model), rtol=0, atol=0)
