@@ -2,7 +2,8 @@
 
     state = [static tensors..., the shapes that may change..., the vector]
 
-The first iteration reads that vector from outside the Loop, and not as its argument.
+The first iteration reads that vector from outside the Loop, and not as its argument. If its length
+changes, the first length is hidden, or IREE would size buffers by it for every iteration.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ def with_one_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) ->
         raise DeclinedError("it has a condition or a sequence")
     packing = _Packing(b, loop)
     first = packing.pack(loop.initial)
+    if packing.changing:
+        first[-1] = b.concat([first[-1], b.full([_hidden_zero(b)], 0, packing.dtype)], 0)
 
     def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
         if not packing.changing:
@@ -47,6 +50,13 @@ def with_one_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) ->
         state_types[-1] = TensorType(packing.dtype, (None,))
     trips = b.node.x.scalar()
     return packing.unpack(mended(counted_loop(b, trips, first, state_types, step), trips < 1))
+
+
+def _hidden_zero(b: Builder) -> Tensor:
+    """Return a 0 that a compiler can only tell to be a size, since it does not run loops."""
+    two = b.const(2)
+    (zero,) = counted_loop(b, 2, [two], [two.type], lambda _, state: [state[0] - 1])
+    return zero.clamp(0, _LIMB)
 
 
 class _Packing:

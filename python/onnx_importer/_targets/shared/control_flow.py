@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnx_importer._builder import Operation
+from onnx_importer._graph.types import innermost
 from onnx_importer._ops import branch, loop, scan, sequence
 from onnx_importer._ops.decomposition import read_group
 from onnx_importer._ops.loop import packing
@@ -31,10 +32,16 @@ def _is_split_or_uneven(n: Operation) -> bool:
 
 
 def _may_share_a_buffer(n: Operation) -> bool:
-    """A tensor that lies behind one of dynamic size loses its offset as it enters an iteration."""
+    """IREE's analysis of ranges keeps an aligned size as it first found it.
+
+    So a tensor that lies behind one of dynamic size loses its offset as it enters an iteration,
+    and one that grows overruns its buffer.
+    """
     if _carries_dynamic_branch(n):  # which does not compile, packed or not
         return False
     loop = LoopParts(n)
+    if any(None in (innermost(known).shape or ()) for known in loop.carried_types):
+        return True
     firsts = [loop.initial[position].source for position in loop.dynamic_positions]
     return len(firsts) > 1 or any(not x.is_literal and x.value.producer is not None for x in firsts)
 
