@@ -19,7 +19,7 @@ from onnx_importer import ImportOptions, OnnxImportError
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._system.worker import Worker
-from onnx_importer._targets import TARGETS
+from onnx_importer._targets import TARGETS, Effect
 from onnx_importer._toolchains import compile_module, iree
 from onnx_importer._write import Request
 
@@ -59,7 +59,9 @@ class Witness:
         self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
 
     def imported(self, target, *, with_limit=True, **options):
-        limits = [item for item in TARGETS[target].limits if with_limit or item is not self.limit]
+        limits = TARGETS[target].limits
+        if not with_limit:  # nor those for speed, whose fixes may happen to avoid the fault
+            limits = [x for x in limits if x is not self.limit and x.effect is not Effect.SLOW]
         chosen = dataclasses.replace(TARGETS[target], limits=limits)
         settings = ImportOptions(check=self.check, **options)
         return run_pipeline(self.model, settings, Report(), chosen)

@@ -21,16 +21,19 @@ from devtools import backends, conformance_records
 from devtools.conformance_records import Outcome
 from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import Case, load_cases
-from onnx_importer import import_model
-from onnx_importer._toolchains import iree
+from onnx_importer import ImportOptions, import_model
+from onnx_importer._toolchains import compile_module, iree, torch_mlir
 
 _TIMEOUT = 120
+_Step = Callable[[Case, Path, str | None], Any]  # of a case, its module and the target
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--importer", choices=conformance_records.IMPORTERS, default="ours")
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of("--importer", choices=conformance_records.IMPORTERS, default="ours")
+    one_of("--target", choices=conformance_records.TARGETS, help="lower to this dialect")
     add("--only", metavar="REGEX", default="", help="run the cases whose name matches")
     add("--numeric", metavar="N", type=int, help="give IREE only a seeded sample of N cases")
     add("--sample", metavar="N", type=int, help="run only a seeded sample of N cases")
@@ -47,23 +50,24 @@ def main() -> int:
     names = [case.name for case in cases]
     count = len(names) if args.numeric is None else min(args.numeric, len(names))
     numeric = set(random.Random(args.seed).sample(names, count))
-    outcomes = run_suite(cases, args.importer, numeric, args.jobs, args.cache)
+    subject = args.target or args.importer
+    outcomes = run_suite(cases, subject, numeric, args.jobs, args.cache)
     if args.verbose:
         for name, outcome in outcomes.items():
             if outcome.reason:
                 print(f"{name}: {outcome.lowering}, {outcome.numbers}: {outcome.reason}")
     print(conformance_records.summary(outcomes))
     if args.update:
-        conformance_records.update(args.importer, outcomes)
+        conformance_records.update(subject, outcomes)
         return 0
-    regressions = conformance_records.regressions(args.importer, outcomes)
+    regressions = conformance_records.regressions(subject, outcomes)
     print("\n".join(regressions))
     print(f"{len(outcomes) - len(regressions)} passed, {len(regressions)} failed")
     return int(bool(regressions))
 
 
 def run_suite(
-    cases: list[Case], importer: str, numeric: set[str], jobs: int, cache: Path | None
+    cases: list[Case], subject: str, numeric: set[str], jobs: int, cache: Path | None
 ) -> dict[str, Outcome]:
     # Loaded once here, not in every child.
     import iree.compiler.tools
@@ -72,21 +76,22 @@ def run_suite(
     import onnx_shape_inference  # noqa: F401
     import torch_mlir.tools.import_onnx.__main__  # noqa: F401
 
+    target = subject if subject in conformance_records.TARGETS else None
     import_model(load_cases()["abs"].model)
     onnx.reference.ops.load_op("", "Abs", 13)
 
     with tempfile.TemporaryDirectory() as directory:
         modules = {case.name: Path(directory, f"{case.name}.mlir") for case in cases}
 
-        def stage(step: Callable[[Case, Path], Any], chosen: Iterable[Case]) -> dict[str, Any]:
-            tasks: dict[str, Any] = {c.name: partial(step, c, modules[c.name]) for c in chosen}
+        def stage(step: _Step, chosen: Iterable[Case]) -> dict[str, Any]:
+            tasks = {c.name: partial(step, c, modules[c.name], target) for c in chosen}
             return dict(run_isolated(tasks, jobs, _TIMEOUT))
 
-        def cached_stage(step: Callable[[Case, Path], Any], chosen: list[Case]) -> dict[str, Any]:
+        def cached_stage(step: _Step, chosen: list[Case]) -> dict[str, Any]:
             if cache is None:
                 return stage(step, chosen)
-            cache.mkdir(parents=True, exist_ok=True)
-            files = {c.name: cache / _cache_key(step, c, modules[c.name]) for c in chosen}
+            (cache / subject).mkdir(parents=True, exist_ok=True)
+            files = {c.name: cache / subject / _cache_key(step, c, modules[c.name]) for c in chosen}
             for name, result in stage(
                 step, (c for c in chosen if not files[c.name].exists())
             ).items():
@@ -94,27 +99,29 @@ def run_suite(
             stored = {name: json.loads(file.read_text()) for name, file in files.items()}
             return {name: Failure(*r) if failed else r for name, (failed, r) in stored.items()}
 
-        imports = stage(_import_ours if importer == "ours" else _import_theirs, cases)
+        imports = stage(_import_theirs if subject == "torch-mlir" else _import_ours, cases)
         imported = [case for case in cases if not isinstance(imports[case.name], Failure)]
         lowerings = cached_stage(_lower, imported)
-        runs = cached_stage(_run, [case for case in imported if case.name in numeric])
+        # Without a target IREE starts from the import, and so may take what does not lower.
+        ready = [c for c in imported if not (target and isinstance(lowerings[c.name], Failure))]
+        runs = cached_stage(_run, [case for case in ready if case.name in numeric])
     return {
         case.name: _outcome(case, imports[case.name], lowerings, runs, case.name in numeric)
         for case in cases
     }
 
 
-def _cache_key(step: Callable[..., Any], case: Case, module: Path) -> str:
+def _cache_key(step: _Step, case: Case, module: Path) -> str:
     return f"{case.name}{step.__name__}_{hashlib.sha256(module.read_bytes()).hexdigest()[:16]}"
 
 
-def _import_ours(case: Case, module: Path) -> list[str]:
-    result = import_model(case.model)
+def _import_ours(case: Case, module: Path, target: str | None) -> list[str]:
+    result = import_model(case.model, ImportOptions(target=target))
     result.save(module)
     return [item.message for item in result.diagnostics if item.severity == "warning"]
 
 
-def _import_theirs(case: Case, module: Path) -> list[str]:
+def _import_theirs(case: Case, module: Path, _: str | None) -> list[str]:
     from torch_mlir.tools.import_onnx import __main__ as theirs
 
     with tempfile.TemporaryDirectory(dir=module.parent) as directory:
@@ -124,14 +131,17 @@ def _import_theirs(case: Case, module: Path) -> list[str]:
     return []
 
 
-def _lower(_: Case, module: Path) -> None:
-    backends.lower(module)
+def _lower(_: Case, module: Path, target: str | None) -> None:
+    if target is None:
+        backends.lower(module)
+    else:
+        torch_mlir.lower(module, module.with_suffix(".lowered"), target)
 
 
-def _run(case: Case, module: Path) -> str:
+def _run(case: Case, module: Path, target: str | None) -> str:
     """Return how the results differ from the expected ones, or "" if they do not."""
     binary = module.with_suffix(".vmfb")
-    iree.compile_module(module, binary)
+    compile_module(target, module, binary)
     constants = {tensor.name for tensor in case.model.graph.initializer}
     pairs = zip(case.model.graph.input, case.inputs, strict=False)
     results = iree.run_module(binary, [array for v, array in pairs if v.name not in constants])
@@ -152,7 +162,7 @@ def _outcome(
     reasons = [item.reason for item in (ran, lowered) if isinstance(item, Failure)]
     if not was_run:
         numbers = "not run"
-    elif isinstance(ran, Failure):
+    elif ran is None or isinstance(ran, Failure):
         numbers = "fails"
     elif ran:
         numbers = "random" if case.is_random else "wrong"

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from devtools.node_suite import load_cases
 
 IMPORTERS = ("ours", "torch-mlir")
+TARGETS = ("linalg", "tosa", "stablehlo")
+_SUBJECTS = IMPORTERS + TARGETS
 _ROOT = Path(__file__).parents[2]
 _RECORDS = _ROOT / "tools/conformance-expected.csv"
 _TABLE = _ROOT / "docs/operators.md"
@@ -24,11 +26,11 @@ class Outcome(NamedTuple):
 
 
 def read() -> dict[str, dict[str, Outcome]]:
-    records: dict[str, dict[str, Outcome]] = {importer: {} for importer in IMPORTERS}
+    records: dict[str, dict[str, Outcome]] = {subject: {} for subject in _SUBJECTS}
     if _RECORDS.exists():
         with _RECORDS.open(newline="") as file:
             for row in csv.DictReader(file):
-                for name in IMPORTERS:
+                for name in _SUBJECTS:
                     records[name][row["case"]] = Outcome(row[name], row[f"{name} in IREE"])
     return records
 
@@ -47,8 +49,8 @@ def _counts(outcomes: Iterable[Outcome]) -> tuple[int, int, int, int]:
     return seen["imports"] + seen["lowers"], seen["lowers"], seen["matches"], seen["wrong"]
 
 
-def regressions(importer: str, outcomes: Mapping[str, Outcome]) -> list[str]:
-    recorded, found = read()[importer], []
+def regressions(subject: str, outcomes: Mapping[str, Outcome]) -> list[str]:
+    recorded, found = read()[subject], []
     for name, now in outcomes.items():
         before = recorded.get(name)
         if before is None:
@@ -62,20 +64,20 @@ def regressions(importer: str, outcomes: Mapping[str, Outcome]) -> list[str]:
     return found
 
 
-def update(importer: str, outcomes: Mapping[str, Outcome]) -> None:
+def update(subject: str, outcomes: Mapping[str, Outcome]) -> None:
     records, blank = read(), Outcome("refused", "not run")
     for name, outcome in outcomes.items():
         if outcome.numbers == "not run":
-            outcome = outcome._replace(numbers=records[importer].get(name, blank).numbers)
-        records[importer][name] = outcome
+            outcome = outcome._replace(numbers=records[subject].get(name, blank).numbers)
+        records[subject][name] = outcome
     with _RECORDS.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(
-            ["case", *(f"{n}{suffix}" for n in IMPORTERS for suffix in ("", " in IREE"))]
+            ["case", *(f"{n}{suffix}" for n in _SUBJECTS for suffix in ("", " in IREE"))]
         )
         for case in load_cases():
             writer.writerow(
-                [case, *(w for n in IMPORTERS for w in records[n].get(case, blank)[:2])]
+                [case, *(w for n in _SUBJECTS for w in records[n].get(case, blank)[:2])]
             )
     _TABLE.write_text(operator_table())
 
@@ -89,13 +91,18 @@ def operator_table() -> str:
         "# Operators",
         "",
         "onnx's node cases by operator, written by `tools/conformance --update`. Each figure in",
-        "brackets is for torch-mlir's importer. [Conformance](conformance.md) gives the method.",
+        "brackets is for torch-mlir's importer. The last three columns count the cases that reach",
+        "that dialect, then those that match. [Conformance](conformance.md) gives the method.",
         "",
-        "| Operator | Cases | Import | Lower | Match in IREE | Wrong in IREE |",
-        "|---|--:|--:|--:|--:|--:|",
+        "| Operator | Cases | Import | Lower | Match in IREE | Wrong in IREE "
+        "| linalg | TOSA | StableHLO |",
+        "|---|--:|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for operator, names in {"**All**": list(load_cases()), **dict(sorted(groups.items()))}.items():
         ours, theirs = (_counts(records[n][name] for name in names) for n in IMPORTERS)
-        cells = (f"{a} ({b})" for a, b in zip(ours, theirs, strict=True))
+        cells = [f"{a} ({b})" for a, b in zip(ours, theirs, strict=True)]
+        for target in TARGETS:
+            _, lowers, matches, _ = _counts(records[target][name] for name in names)
+            cells.append(f"{lowers}, {matches}")
         lines.append(f"| {operator} | {len(names)} | {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"

@@ -56,6 +56,16 @@ def looping(trips, *counts):
     return form(f"loop-{trips}", text, *({"n": n} for n in counts), constants=constants, atol=1e-3)
 
 
+def growing(*counts):
+    text = """(float[2] x, int64 n) => (float[] a, float[] b) {
+        a, b = Loop(n, "", x, x) <body = body (int64 i, bool c, float[] s, float[] t)
+            => (bool d, float[] u, float[] v) {
+            d = Identity(c)  u = Concat<axis = 0>(s, x)  w = Neg(t)  v = Concat<axis = 0>(x, x, w)
+        }>
+    }"""
+    return form("growing-states", text, *({"n": n} for n in counts))
+
+
 FORMS = [
     packed(4),
     packed(4, ", z"),
@@ -70,6 +80,7 @@ FORMS = [
     fourier(128 * 1024, 2),
     looping("any", 1, 63, 64, 65, 200),
     looping(300),
+    growing(1, 14, 100),
 ]
 
 

@@ -98,10 +98,11 @@ def branch(d: Draft) -> list[Name]:
 
 @recipe("loop", weight=5)
 def loop(d: Draft) -> list[Name]:
-    d.opset, x = 17, d.tensor(d.shape(2, 3), T.FLOAT, "mild")
+    steps = d.size(17, 70) if d.chance() else d.size()  # many outgrow a buffer's padding
+    d.opset, x = 17, d.tensor([steps, *d.shape(1, 2)], T.FLOAT, "mild")
     first = d.op("Gather", x, d.const(0))
     initial = [d.pick(first, d.op(d.pick(*_SMOOTH), first)) for _ in range(d.between(1, 2))]
-    stops, scans = d.chance(0.3), d.chance()
+    stops, scans = d.chance(0.3), d.between(0, len(initial))
 
     def body(index: Name, running: Name, *state: Name) -> list[Name]:
         new = [d.op("Tanh", d.op("Sum", d.op("Gather", x, index), *state)), *state[:-1]]
