@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
 from onnx_importer._graph.model import Model
 from onnx_importer._infer import Inference
-from onnx_importer._legalize import legalize, warn_of_findings, warn_of_types
+from onnx_importer._legalize import dynamic_sizes, legalize, warn_of_findings, warn_of_types
 from onnx_importer._load import load
 from onnx_importer._prepare import prepare
 from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
 from onnx_importer._proto.model_file import ModelFile
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, quote
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
 from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._targets import Target, find_target
@@ -55,10 +55,17 @@ class Imported:
                 with self.report.stage("lower"):
                     torch_mlir.lower(module, lowered, options.target, timeout, form)
             except CompileError as error:
-                raise CompileError(f"{error}{blame(self, error)}") from error
+                advice = _sizes_to_fix(self.model) if options.target != "linalg" else ""
+                raise CompileError(f"{error}{blame(self, error)}{advice}") from error
             status = lowered.stat()
             contents = Span(DataFile(str(lowered), status), 0, status.st_size)
             self.write(replace(request, contents=contents))
+
+
+def _sizes_to_fix(model: Model) -> str:
+    if not (names := dynamic_sizes(model)):
+        return ""
+    return f"\nThis target often needs static sizes: fix {listing(names, 6)} with --dim."
 
 
 def blame(imported: Imported, error: OnnxImportError) -> str:

@@ -58,7 +58,7 @@ def test_an_unknown_condition_without_a_fix_is_warned_of():
     warning = run(limit(when=lambda n: n.x.size(0) > 5)).report.diagnostics[-1]
     assert warning.message == (
         "the result may be wrong: so, in Relu (1 node: 'y'); 'x' has a dynamic size; "
-        "--dim or --input-shape may help [probe]"
+        "--dim or --input-shape may help, with 'N' [probe]"
     )
     assert (warning.severity, warning.code, warning.nodes) == ("warning", "probe", ("y",))
 

@@ -2,19 +2,22 @@
 
 import pytest
 
-from onnx_importer._targets import TARGETS, Effect
+from onnx_importer._targets import ALL_LIMITS, TARGETS, Effect
 from witness import DIRECTORY, FAILS, MATCHES, WRONG_NUMBERS, Witness
 
-LIMITS = TARGETS[None].limits
-each_limit = pytest.mark.parametrize("limit", LIMITS, ids=lambda limit: limit.id)
+each_limit = pytest.mark.parametrize("limit", ALL_LIMITS, ids=lambda limit: limit.id)
 
 
 def codes(imported, severity):
     return [item.code for item in imported.report.diagnostics if item.severity == severity]
 
 
+def having(limit):
+    return [name for name, target in TARGETS.items() if limit in target.limits]
+
+
 def test_limits_and_witnesses_pair_up():
-    assert sorted(path.stem for path in DIRECTORY.iterdir()) == sorted(x.id for x in LIMITS)
+    assert sorted(path.stem for path in DIRECTORY.iterdir()) == sorted(x.id for x in ALL_LIMITS)
 
 
 @each_limit
@@ -23,7 +26,8 @@ def test_limit_fires_for_its_targets_alone(limit):
     for target in TARGETS.values():
         left_in_place = codes(witness.imported(target.name, legalize=False), "warning")
         assert (limit.id in left_in_place) == (limit in target.limits)
-    assert codes(witness.imported(None), "warning") == ([] if limit.fixes else [limit.id])
+    warnings = codes(witness.imported(having(limit)[0]), "warning")
+    assert warnings == ([] if limit.fixes else [limit.id])
 
 
 @pytest.mark.sampled(5)
@@ -33,7 +37,7 @@ def test_limit_is_needed_and_its_fix_matches(limit):
     if limit.effect is Effect.SLOW:  # the benchmark shows that it is needed
         assert witness.outcome("iree", with_limit=True) == (MATCHES, "")
         return
-    for target in ("iree", "linalg"):
+    for target in ("iree", "linalg") if None in having(limit) else ("linalg", *having(limit)):
         outcome, details = witness.outcome(target, with_limit=False)
         if limit not in TARGETS[target].limits:
             assert outcome == MATCHES, f"{target} has this limit too: {details}"

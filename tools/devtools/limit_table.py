@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from onnx_importer._ops.decomposition import Decomposition
-from onnx_importer._targets import TARGETS, Effect, Limit
+from onnx_importer._targets import ALL_LIMITS, TARGETS, Effect, Limit
 
 _PAGE = Path(__file__).parents[2] / "docs/limits.md"
 _MAX_LISTED = 4
@@ -16,11 +16,13 @@ id is the `code` of its notes and warnings, and names its witness in `test/pytho
 small model that shows the fault. A fix is a decomposition in `python/onnx_importer/_ops`. Without
 one, or if it declines, the import warns.
 
-"torch-mlir" stands for the targets `linalg`, `tosa` and `stablehlo`. The default heeds every limit.
+"torch-mlir" stands for the targets `linalg`, `tosa` and `stablehlo`. The default heeds the limits
+of `iree` and of `linalg`.
 
 | Id | Target | Operators | Effect | Why | Fix |
 |---|---|---|---|---|---|
 """
+_GROUPS = {"iree, linalg, tosa, stablehlo": "all", "linalg, tosa, stablehlo": "torch-mlir"}
 _EFFECTS = {
     Effect.NO_LOWERING: "fails",
     Effect.IREE_ONLY: "fails",
@@ -31,12 +33,12 @@ _EFFECTS = {
 
 
 def page() -> str:
-    return _HEADER + "".join(map(_row, sorted(TARGETS[None].limits, key=lambda limit: limit.id)))
+    return _HEADER + "".join(map(_row, sorted(ALL_LIMITS, key=lambda limit: limit.id)))
 
 
 def _row(limit: Limit) -> str:
-    in_iree, in_linalg = (limit in TARGETS[name].limits for name in ("iree", "linalg"))
-    target = "all" if in_iree and in_linalg else "IREE" if in_iree else "torch-mlir"
+    having = ", ".join(name for name, t in TARGETS.items() if name and limit in t.limits)
+    target = _GROUPS.get(having, having)
     names = [] if callable(limit.on) else sorted(name for _, name in limit.on)
     operators = ", ".join(names) if 0 < len(names) <= _MAX_LISTED else "several"
     fixes = ", ".join(map(_name, limit.fixes)) if len(limit.fixes) <= _MAX_LISTED else "several"

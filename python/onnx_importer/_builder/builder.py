@@ -160,6 +160,15 @@ class Builder:
         self.sweep.model.file.weights.place(tensor, array.astype(numpy_dtype(dtype)).tobytes())
         return self._literal(make_attributes({"value": tensor}))
 
+    def reinterpreted(self, tensor: Tensor, dtype: int) -> Tensor:
+        """Return integers as another type of their width. A constant is one again, unread."""
+        if (stored := tensor.value.tensor) is None:
+            return tensor.cast(dtype)
+        copy = TensorProto()
+        copy.CopyFrom(stored)
+        copy.data_type = dtype
+        return self._literal(make_attributes({"value": copy}))
+
     def as_tensor(self, extent: Extent) -> Tensor:
         return extent if isinstance(extent, Tensor) else self.const(extent)
 

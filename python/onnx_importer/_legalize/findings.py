@@ -80,9 +80,21 @@ def _needed_opset(group: list[Finding], model: Model, options: ImportOptions) ->
 def input_hint(model: Model, unknown: str) -> list[str]:
     """Name the flags that could make a size, a value or a type known, if the model has any."""
     inputs = model.graph.inputs
-    is_dynamic = any(types.static_shape(value.type) is None for value in inputs)
-    if is_dynamic and unknown == "size":
-        return ["--dim or --input-shape may help"]
-    if is_dynamic:
-        return ["--dim, --input-shape or --freeze-input may help"]
-    return ["--freeze-input may help"] if inputs else []
+    if all(types.static_shape(value.type) is not None for value in inputs):
+        return ["--freeze-input may help"] if inputs else []
+    flags = (
+        "--dim or --input-shape" if unknown == "size" else "--dim, --input-shape or --freeze-input"
+    )
+    names = dynamic_sizes(model)
+    return [f"{flags} may help, with {listing(names, 6)}" if names else f"{flags} may help"]
+
+
+def dynamic_sizes(model: Model) -> list[str]:
+    """Return the names of the inputs' dynamic sizes, and the places of those that have none."""
+    names = (
+        quote(size.dim_param) if size.dim_param else f"axis {axis} of {quote(value.name)}"
+        for value in model.file.graph.input
+        for axis, size in enumerate(value.type.tensor_type.shape.dim)
+        if not size.HasField("dim_value")
+    )
+    return list(dict.fromkeys(names))

@@ -163,3 +163,11 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
 @decomposition("Equal")
 def neither_less_nor_greater(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return ~(left < right) & ~(left > right)
+
+
+@decomposition("Mod")
+def remainder_of_infinity(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """A finite number stays as it is, unless its sign is not the divisor's."""
+    usual: Tensor = b.again(x, divisor)[0]
+    is_beyond = (x.apply("Abs") < math.inf) & divisor.apply("Abs").equals(math.inf)
+    return is_beyond.where((x * divisor < 0).where(divisor, x), usual)

@@ -56,6 +56,22 @@ def cut_then_pad(
     return padded
 
 
+@decomposition("Pad")
+def fill_by_mask(
+    b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None, *, mode: str
+) -> Tensor:
+    """For a result of static sizes, whatever the amounts on each side."""
+    if mode != "constant" or 0 in data.sizes:
+        raise unsupported(b.node, f"the mode {mode}" if mode != "constant" else "empty data")
+    result, filler = data, data.like(0) if fill is None else fill.scalar()
+    for position, axis in enumerate(range(data.rank) if axes is None else axes.ints()):
+        source = b.arange(b.node.y.size(axis)) - pads.entry(position)
+        inside = source.clamp(0, data.size(axis) - 1)
+        is_data = source.equals(inside).along(axis, data.rank)
+        result = is_data.where(result.take(inside, axis), filler)
+    return result
+
+
 def _folded(source: Tensor, size: Tensor, mode: str) -> Tensor:
     """Bring positions outside of an axis back into it."""
     if mode == "edge":

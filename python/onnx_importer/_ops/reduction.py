@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from functools import reduce
+from typing import Any
 
 from onnx import TensorProto as T
 
@@ -103,3 +104,13 @@ def by_gumbel_noise(
     uniform = spread.apply("RandomUniformLike", seed=seed).clamp(1e-12, 1 - 1e-7)
     noisy = scores - (-uniform.apply("Log")).apply("Log")
     return noisy.apply("ArgMax", axis=2, keepdims=0).cast(b.node.y.dtype)
+
+
+@decomposition("ReduceMax ReduceMin", since=18)
+def keeping_infinity(b: Builder, data: Tensor, axes: Tensor | None, **attributes: Any) -> Tensor:
+    """The maximum of nothing but minus infinity is that, and likewise the minimum."""
+    sign = -1 if b.node.op_type == "ReduceMax" else 1
+    is_infinite = data.equals(sign * math.inf).cast(T.INT32)
+    # Signed so that the same reduction gives 0 if any element is another number.
+    are_all: Tensor = b.again(is_infinite * sign, axes)[0]
+    return are_all.equals(0).where(b.again(data, axes)[0], sign * math.inf)

@@ -12,7 +12,7 @@ from onnx_importer._graph.nodes import Operator, operator_name
 from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._reporting.errors import OnnxImportError, internal_error, quote
 from onnx_importer._settings.options import TARGET_NAMES, ImportOptions
-from onnx_importer._targets import iree, shared, torch_mlir
+from onnx_importer._targets import dialects, iree, shared, torch_mlir
 from onnx_importer._targets.limit import Limit, always
 
 
@@ -40,8 +40,11 @@ class Target:
 TARGETS: dict[str | None, Target] = {
     None: Target(None, (*shared.LIMITS, *iree.LIMITS, *torch_mlir.LIMITS)),
     "iree": Target("iree", (*shared.LIMITS, *iree.LIMITS)),
-    **{name: Target(name, (*shared.LIMITS, *torch_mlir.LIMITS)) for name in TARGET_NAMES[1:]},
+    "linalg": Target("linalg", (*shared.LIMITS, *torch_mlir.LIMITS)),
+    "tosa": Target("tosa", dialects.TOSA),
+    "stablehlo": Target("stablehlo", dialects.STABLEHLO),
 }
+ALL_LIMITS = tuple(dict.fromkeys(limit for target in TARGETS.values() for limit in target.limits))
 
 
 def find_target(options: ImportOptions) -> Target:

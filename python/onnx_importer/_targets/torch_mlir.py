@@ -39,6 +39,14 @@ LIMITS = (
         fixes=[quantization.with_positive_axis],
     ),
     Limit(
+        id="quantize-along-axis",
+        on=operators("QuantizeLinear"),
+        effect=Effect.FAILS,
+        why="linalg takes only one scale",
+        when=lambda n: not n.operand(1).is_single,
+        fixes=[quantization.quantize_by_arithmetic],
+    ),
+    Limit(
         id="skip-rms-norm-results",
         on=operators("SkipSimplifiedLayerNormalization", MICROSOFT),
         effect=Effect.FAILS,

@@ -56,6 +56,21 @@ def only_counted(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     return counted_loop(b, trips, loop.initial, loop.carried_types, step)
 
 
+@decomposition("Loop")
+def unrolled(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+    loop = LoopParts(b.node)
+    if (trips := count_trips(b, loop)) is None:
+        raise DeclinedError("its length cannot be worked out in advance")
+    if trips.as_int() < 1 and loop.scanned:
+        raise DeclinedError("it has scan outputs, but never runs")
+    state, rows = loop.initial, []
+    for index in range(trips.as_int()):
+        results = loop.run_body(b.const(index), state, [*loop.updated, *loop.scanned])
+        state, pieces = results[: len(state)], results[len(state) :]
+        rows.append([piece.unsqueeze(0) for piece in pieces])
+    return [*state, *(b.concat(column, 0) for column in zip(*rows, strict=True))]
+
+
 @decomposition("Loop", since=1)
 def with_condition(
     b: Builder, limit: Tensor | None, cond: Tensor | None, *initial: Tensor, body: Graph

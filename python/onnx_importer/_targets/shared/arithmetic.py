@@ -11,7 +11,7 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
 from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._ops import arithmetic, elementary, opset
+from onnx_importer._ops import arithmetic, elementary, opset, words
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._targets.shared.element_types import UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
@@ -37,6 +37,11 @@ def _is_doubtful_power(n: Operation) -> bool:
     exponent = n.operand(1)
     is_plain = exponent.is_single and exponent.known in (0.5, 1, 2, 3)
     return not (_is_float(n) and is_plain and exponent.dtype == n.x.dtype)
+
+
+def _may_shift_too_far(n: Operation) -> bool:
+    amounts = n.operand(1).known
+    return amounts is None or bool(((amounts < 0) | (amounts >= DTYPES[n.x.dtype].bits)).any())
 
 
 def _divides_negative_sizes(n: Operation) -> bool:
@@ -77,6 +82,15 @@ def _is_loop_index(value: Value) -> bool:
 
 
 LIMITS = (
+    Limit(
+        id="shift-past-width",
+        on=operators("BitShift"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a shift by the type's width or more is undefined",
+        when=_may_shift_too_far,
+        fixes=[words.shift_within_width],
+        is_corrected_around=True,
+    ),
     Limit(
         id="division-of-sizes",
         on=operators("Div Mod"),

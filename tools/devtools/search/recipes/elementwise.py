@@ -81,7 +81,7 @@ def power(d: Draft) -> list[Name]:
 @recipe("BitShift")
 def shift(d: Draft) -> list[Name]:
     dtype = d.dtype()
-    operands = _broadcast(d, [dtype] * 2, ["any", (0, DTYPES[dtype].bits)])
+    operands = _broadcast(d, [dtype] * 2, ["any", (0, DTYPES[dtype].bits + d.pick(0, 9))])
     return d.node(*operands, direction=d.pick("LEFT", "RIGHT"))
 
 
