@@ -64,6 +64,28 @@ def test_every_dtype_in_both_formats_and_in_place(work):
         assert_outputs(iree.run_module(work / "m.vmfb", [ids], {"model": source}), expected, 0, 0)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"externalize_params": True}], ids=["inline", "parameters"]
+)
+def test_4_bit_weights_of_any_shape(options, work):
+    shapes = [(8, 16), (2, 3, 32), (64, 32), (182, 2, 3), (30, 22), (27, 39), (150, 1000), (9, 30)]
+    rng, arrays, nodes, expected = np.random.default_rng(0), {}, [], []
+    for i, shape in enumerate(shapes):
+        arrays[f"w{i}"] = rng.integers(-8, 8, shape).astype(WIDENED[i % 2])
+        nodes.append(f"c{i} = Cast<to = 1>(w{i}) y{i} = Mul(c{i}, x)")
+        expected.append(arrays[f"w{i}"].astype(np.float32) * 3)
+    model = parse(f"(float x) => () {{ {' '.join(nodes)} }}", 21, **arrays)
+    model.graph.output.extend(helper.make_empty_tensor_value_info(f"y{n[1:]}") for n in arrays)
+    result = import_model(write(model, "m.onnx"), ImportOptions(**options))
+    assert messages(result) == ""
+    result.save("m.mlirbc", parameters="p.irpa" if options else None)
+    if options:
+        assert stored("p.irpa") == {t.name: t.raw_data for t in model.graph.initializer}
+    iree.compile_module(work / "m.mlirbc", work / "m.vmfb")
+    scopes = {"model": work / "p.irpa"} if options else {}
+    assert_outputs(iree.run_module(work / "m.vmfb", [np.float32(3)], scopes), expected, 0, 0)
+
+
 def test_f64_stays_inline_and_right():
     model = parse("(double[200] x) => (double[200] y) { y = Add(x, w) }", w=np.arange(200.0))
     result = import_model(model, PARAMETERS)

@@ -169,6 +169,16 @@ class Builder:
         copy.data_type = dtype
         return self._literal(make_attributes({"value": copy}))
 
+    def packed_bytes(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
+        """Return a 4-bit constant's bytes, unread. As a parameter they have the same key."""
+        assert tensor.value.tensor is not None
+        copy = TensorProto()
+        copy.CopyFrom(tensor.value.tensor)
+        copy.data_type, copy.dims[:] = TensorProto.UINT8, dims
+        packed = self._literal(make_attributes({"value": copy}))
+        packed.value.name, packed.value.is_weight = tensor.value.name, tensor.value.is_weight
+        return packed
+
     def as_tensor(self, extent: Extent) -> Tensor:
         return extent if isinstance(extent, Tensor) else self.const(extent)
 

@@ -116,6 +116,11 @@ class Tensor:
     def is_literal(self) -> bool:
         return self.value.tensor is not None
 
+    @property
+    def may_be_parameter(self) -> bool:
+        least = self._builder.sweep.model.parameter_elements
+        return self.value.is_weight and least is not None and math.prod(self.sizes) >= least
+
     def made_by(self, *op_types: str) -> Operation | None:
         """Return the node that makes it, past any Identity, if that is of such a type."""
         node = self.value.producer

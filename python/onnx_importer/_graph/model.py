@@ -17,6 +17,7 @@ class Model:
     signature: dict[str, ValueType]  # the file's inputs and outputs, with its names for sizes
     file: ModelFile
     budget: Budget
+    parameter_elements: int | None = None  # weights of at least this size may become parameters
 
     @property
     def opset(self) -> int:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.formulas.packing import unpack
 from onnx_importer._tensors.dtypes import DTYPES
 
 FLOAT8_LIMITS: dict[int, float] = {
@@ -73,7 +75,20 @@ def bit_cast(b: Builder, x: Tensor, *, to: int) -> Tensor:
 
 
 @decomposition("Cast CastLike")
+def from_packed_bytes(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    """For a 4-bit constant. A row of odd length ends inside a byte, so those go as one row."""
+    if not DTYPES[x.dtype].is_integer:
+        raise DeclinedError("only integers are unpacked")
+    count, is_even = math.prod(x.sizes), x.rank and x.size(-1) % 2 == 0
+    dims = [*x.sizes[:-1], x.size(-1) // 2] if is_even else [(count + 1) // 2]
+    codes = unpack(b.packed_bytes(x, dims), 4)
+    if x.dtype == T.INT4:
+        codes = (codes > 7).where(codes - 16, codes)
+    return (codes if is_even else codes.slice(0, 0, count).reshape(x.sizes)).cast(b.node.y.dtype)
+
+
+@decomposition("Cast CastLike")
 def fold_literal(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
-    if x.known is None:
+    if x.may_be_parameter or x.known is None:
         raise DeclinedError("the constant is too large to widen")
     return b.const(x.known, T.FLOAT).cast(b.node.y.dtype)

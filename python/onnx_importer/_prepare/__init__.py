@@ -49,7 +49,9 @@ def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
         value.type = input_types[value.name]
     declarations.attach(reader.values, sizes)
     file.drop_index()
-    return Model(graph, file.opsets, declarations.signature, file, Budget(len(reader.values)))
+    budget = Budget(len(reader.values))
+    least = options.num_elements_threshold if options.externalize_params else None
+    return Model(graph, file.opsets, declarations.signature, file, budget, least)
 
 
 def _check_or_sort(file: ModelFile, report: Report) -> None:

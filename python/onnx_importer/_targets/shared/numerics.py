@@ -6,7 +6,7 @@ import math
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Operation
+from onnx_importer._builder import Operation, Tensor
 from onnx_importer._ops import (
     cast,
     einsum,
@@ -52,8 +52,19 @@ def _may_be_training(n: Operation) -> bool:
     return n.has(2) and any(n.operand(2).ints())
 
 
+def _widens_nibbles(n: Operation) -> bool:
+    return DTYPES[n.x.dtype].bits == 4 and n.x.is_literal
+
+
+def _has_ragged_rows(x: Tensor) -> bool:
+    """Where vectors have 16 lanes, the rest of a row takes a masked load, which 4 bits lack."""
+    return not x.rank or x.size(-1) % 16 != 0 or 0 in x.sizes
+
+
 def _widens_few_nibbles(n: Operation) -> bool:
-    return DTYPES[n.x.dtype].bits == 4 and n.x.is_literal and is_unreadable(math.prod(n.x.sizes))
+    if not _widens_nibbles(n) or _has_ragged_rows(n.x):
+        return False
+    return is_unreadable(math.prod(n.x.sizes)) and not n.x.may_be_parameter
 
 
 LIMITS = (
@@ -82,10 +93,18 @@ LIMITS = (
         fixes=[cast.as_cast_like],
     ),
     Limit(
+        id="cast-4-bit-rows",
+        on=_CASTS,
+        effect=Effect.FAILS,
+        why="a row of a 4-bit constant must fill whole vectors",
+        when=lambda n: _widens_nibbles(n) and _has_ragged_rows(n.x),
+        fixes=[cast.fold_literal, cast.from_packed_bytes],
+    ),
+    Limit(
         id="cast-4-bit-literal",
         on=_CASTS,
         effect=Effect.FAILS,
-        why="a 4-bit constant cannot be small, or of an odd size",
+        why="a 4-bit constant cannot be small",
         when=_widens_few_nibbles,
         fixes=[cast.fold_literal],
     ),
