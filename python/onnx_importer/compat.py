@@ -25,7 +25,8 @@ class Config:
         default_factory=dict
     )
     function_expansion_denylists_by_domain: dict[str, set[str]] = field(default_factory=dict)
-    options: ImportOptions = field(default_factory=ImportOptions)
+    # torch-mlir's classes leave the checker to their caller.
+    options: ImportOptions = field(default_factory=lambda: ImportOptions(check=False))
 
 
 class ModelInfo:

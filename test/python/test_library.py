@@ -125,3 +125,12 @@ def test_the_old_classes_import_into_a_module_of_the_caller():
     assert operators(module) == ["MatMul", "MatMul"]
     assert "func.func private @main_0" in str(module)
     assert set(resources(str(module)).values()) == {floats(50, 40).tobytes()}
+
+
+def test_the_old_classes_take_what_the_checker_would_refuse():
+    model = affine()
+    model.graph.node.append(helper.make_node("Identity", [model.graph.input[0].name], [""]))
+    info = compat.ModelInfo(model)
+    module = info.create_module()
+    compat.NodeImporter.define_function(info.main_graph, module.operation).import_all()
+    assert "MatMul" in operators(module)
