@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
+from typing import Any
+
 from onnx import TensorProto as T
 
 from onnx_importer._builder import END, Builder, Extent, Tensor
@@ -70,6 +73,43 @@ def as_gather(
         else:
             result = result.take(_positions(b, data.extent(axis), start, end, step), axis)
     return result
+
+
+def column_axes(whole: Tensor, part: Tensor) -> list[int]:
+    """Return the axes, but the first, along which the part is a single one of several entries."""
+    return [i for i in range(1, whole.rank) if part.shape[i] == 1 and whole.shape[i] != 1]
+
+
+@decomposition("Slice")
+def columns_by_gather(
+    b: Builder,
+    data: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None,
+    steps: Tensor | None,
+) -> Tensor:
+    result, columns = data, column_axes(data, b.node.y)
+    for position, axis in enumerate(range(starts.size(0)) if axes is None else axes.ints()):
+        start, end = (bounds.cast(T.INT64).entry(position) for bounds in (starts, ends))
+        if data.axis(axis) in columns:
+            size = data.extent(axis)
+            place = (start < 0).where(start + size, start).clamp(0, size - 1)
+            result = result.take(place.unsqueeze(0), axis)
+        else:
+            result = result.slice(axis, start, end, 1 if steps is None else steps.ints()[position])
+    return result
+
+
+@decomposition("Split")
+def split_columns_by_gather(
+    b: Builder, data: Tensor, *lengths: Tensor | None, axis: int, **attributes: Any
+) -> Results:
+    bounds = [0, *accumulate(part.size(axis) for part in b.node.results)]
+    return [
+        data.take([start], axis) if stop == start + 1 else data.slice(axis, start, stop)
+        for start, stop in pairwise(bounds)
+    ]
 
 
 def _positions(b: Builder, size: Extent, start: Tensor, end: Tensor, step: Tensor) -> Tensor:

@@ -20,6 +20,9 @@ from onnx_importer._ops import (
 )
 from onnx_importer._targets.limit import Effect, Limit, operators
 
+_VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_READ_BY_INDEX = {"Expand": 0, "Gather": 0, "ScatterElements": 2, "ScatterND": 2}  # which operand
+
 
 def _misplaces_backward_bounds(n: Operation) -> bool:
     steps = n.optional(4)
@@ -121,6 +124,23 @@ def _knows_more_than_operands(n: Operation) -> bool:
 def _has_uneven_batch_types(n: Operation) -> bool:
     pairs = zip(n.x.shape[: n.attr("batch_dims", 0)], n.operand(1).shape, strict=False)
     return any(isinstance(a, int) != isinstance(b, int) for a, b in pairs)
+
+
+def _cuts_a_column_to_gather(n: Operation) -> bool:
+    """IREE moves the cut into the reader's kernel, where it cannot drop the axis of size 1."""
+    parts = (part for part in n.results if _is_read_by_index(part))
+    return any(slice.column_axes(n.x, part) for part in parts)
+
+
+def _is_read_by_index(x: Tensor) -> bool:
+    for user in filter(None, x.users):
+        place = _READ_BY_INDEX.get(user.op_type)
+        is_plain_copy = user.op_type == "Expand" and user.y.is_static
+        if place is not None and user.operand(place).value is x.value and not is_plain_copy:
+            return True
+        if user.op_type in _VIEWS and user.x.value is x.value and _is_read_by_index(user.y):
+            return True
+    return False
 
 
 LIMITS = (
@@ -294,12 +314,12 @@ LIMITS = (
         fixes=[scatter.as_scatter_nd],
     ),
     Limit(
-        id="scatter-sliced-updates",
-        on=operators("ScatterElements"),
+        id="column-read-by-index",
+        on=operators("Slice Split"),
         effect=Effect.FAILS,
-        why="the updates cannot be a Slice",
-        when=lambda n: n.operand(2).made_by("Slice") is not None,
-        fixes=[scatter.as_scatter_nd],
+        why="a single column that is cut out cannot be gathered or scattered",
+        when=_cuts_a_column_to_gather,
+        fixes=[slice.columns_by_gather, slice.split_columns_by_gather],
     ),
     Limit(
         id="scatter-mean",
