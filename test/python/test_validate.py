@@ -14,6 +14,7 @@ from onnx_importer._pipeline import run_pipeline
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._settings.checks import Checks
 from onnx_importer._validate import probes, runner, samples, validate
+from onnx_importer._validate.reference import run_reference
 
 
 @pytest.fixture
@@ -160,6 +161,35 @@ def test_the_reference_ignores_accuracy_level():
     }"""
     codes = np.random.default_rng(0).integers(0, 256, (8, 2, 16), np.uint8)
     assert validate_model(parse(text, w=codes, s=floats(16))).passed
+
+
+BRANCH = "() => (int32[2, 16] {0}) {{ {0} = MatMulInteger(x, w) }}"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body", "zero"),
+    [
+        ("uint8", "y = MatMulInteger(x, w)", 0),
+        ("uint8", "y = MatMulInteger(x, w, , z)", -3),
+        ("int8", "y = MatMulInteger(x, w, , z)", -3),
+        ("uint8", "y = com.microsoft.MatMulIntegerToFloat(x, w, one, one, , z)", -3),
+        ("float", "y = com.microsoft.DynamicQuantizeMatMul(x, w, one)", 0),
+        (
+            "uint8",
+            f"y = If<then_branch = a {BRANCH.format('p')}, else_branch = b {BRANCH.format('q')}>(c)",
+            0,
+        ),
+    ],
+)
+def test_the_reference_does_not_saturate_integer_products(work, dtype, body, zero):
+    weights = np.random.default_rng(0).integers(100, 128, (128, 16), np.int8)
+    result = "float" if "microsoft" in body else "int32"
+    text = f"({dtype}[2, 128] x) => ({result}[2, 16] y) {{ {body} }}"
+    model = parse(text, w=weights, z=np.int8(zero), one=np.float32(1), c=np.True_)
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="m.data")
+    x = np.full((2, 128), -128 if dtype == "int8" else 255)
+    [y] = run_reference(work / "m.onnx", {"x": x.astype("float32" if dtype == "float" else dtype)})
+    np.testing.assert_array_equal(y, x @ (weights.astype(int) - zero))
 
 
 @pytest.mark.parametrize(("nudge", "passes"), [(0, True), (1, False)])

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 
 from onnx_importer._tensors.arrays import Array
+from onnx_importer._validate.unsigned_weights import make_weights_unsigned
 
 # What ONNX Runtime says if it has no kernel, or cannot exchange a type with numpy.
 _NO_KERNEL = ("NOT_IMPLEMENTED", "Numpy_type", "numpy type", "bfloat16", "official support for")
@@ -62,7 +63,14 @@ def _load(model: Path, _version: object) -> Any:
     settings = onnxruntime.SessionOptions()
     # Its fusions change the numbers of quantized models.
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # For a model that is given as bytes.
+    settings.add_session_config_entry("session.model_external_initializers_file_folder_path", ".")
     # It takes only paths that are UTF-8. This runs in a worker, whose directory is ours.
     with contextlib.chdir(model.parent):
-        path = os.path.join(".", model.name)
-        return onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(_exact(model.name), settings, ["CPUExecutionProvider"])
+
+
+def _exact(name: str) -> str | bytes:
+    """Return the path of a model in the current directory, or a form whose products are exact."""
+    proto = onnx.load(name, "protobuf", load_external_data=False)
+    return proto.SerializeToString() if make_weights_unsigned(proto) else os.path.join(".", name)
