@@ -163,7 +163,9 @@ def test_the_reference_ignores_accuracy_level():
     assert validate_model(parse(text, w=codes, s=floats(16))).passed
 
 
-BRANCH = "() => (int32[2, 16] {0}) {{ {0} = MatMulInteger(x, w) }}"
+IN_BRANCHES = """y = If<
+    then_branch = a () => (int32[2, 16] p) { p = MatMulInteger(x, w) },
+    else_branch = b () => (int32[2, 16] q) { q = MatMulInteger(x, w) }>(c)"""
 
 
 @pytest.mark.parametrize(
@@ -174,11 +176,7 @@ BRANCH = "() => (int32[2, 16] {0}) {{ {0} = MatMulInteger(x, w) }}"
         ("int8", "y = MatMulInteger(x, w, , z)", -3),
         ("uint8", "y = com.microsoft.MatMulIntegerToFloat(x, w, one, one, , z)", -3),
         ("float", "y = com.microsoft.DynamicQuantizeMatMul(x, w, one)", 0),
-        (
-            "uint8",
-            f"y = If<then_branch = a {BRANCH.format('p')}, else_branch = b {BRANCH.format('q')}>(c)",
-            0,
-        ),
+        ("uint8", IN_BRANCHES, 0),
     ],
 )
 def test_the_reference_does_not_saturate_integer_products(work, dtype, body, zero):
