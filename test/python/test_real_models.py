@@ -70,6 +70,16 @@ def test_dlrm_for_any_bag_offsets(name):
     assert_matches(ROOT / "test/python/data" / name, *feeds, atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["silero_vad", "magika"])
+@pytest.mark.sampled(1)
+def test_zoo_models_that_need_no_exporter(name, tmp_path):
+    command = [sys.executable, ROOT / "tools/zoo", "--only", f"{name}.published", "--dir", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if "not exported" in done.stdout and "'download'" in done.stdout:
+        pytest.skip(f"cannot download {name}")
+    assert "matches: 1" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("name", ["dlrm", "embedding"])
 @pytest.mark.sampled(1)
 def test_example(name):

@@ -23,14 +23,8 @@ def make_missing(entries: Sequence[Entry], directory: Path, jobs: int) -> None:
     missing = [entry for entry in entries if not (models / f"{entry.name}.2.npz").exists()]
     for source, group in groupby(missing, lambda entry: entry.source):
         names = [entry.name for entry in group]
-        command = [
-            exporters_python(directory),
-            "-m",
-            "devtools.zoo.exports",
-            source,
-            models,
-            str(jobs),
-        ]
+        python = sys.executable if source == "published" else exporters_python(directory)
+        command = [python, "-m", "devtools.zoo.exports", source, models, str(jobs)]
         settings = {
             "PYTHONPATH": str(_HERE.parents[1]),
             "OMP_NUM_THREADS": "1",
