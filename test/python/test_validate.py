@@ -163,6 +163,25 @@ def test_the_reference_ignores_accuracy_level():
     assert validate_model(parse(text, w=codes, s=floats(16))).passed
 
 
+def test_the_unfilled_rows_of_a_cache_with_a_window_raise_no_alarm():
+    text = """(float[B, S, 8] q, float[B, 1, 8, 8] past, int32[B] last, int32 total)
+        => (float[] y, float[] keys, float[] values) {
+        y, keys, values = com.microsoft.GroupQueryAttention
+            <num_heads = 1, kv_num_heads = 1, local_window_size = 4, sliding_window_cache = 1>
+            (q, q, q, past, past, last, total)
+    }"""
+    input_sets = [
+        {
+            "q": floats(len(totals), length, 8),
+            "past": floats(len(totals), 1, 8, 8),
+            "last": np.array(totals, np.int32) - 1,
+            "total": np.array(max(totals), np.int32),
+        }
+        for length, totals in [(1, [3, 9, 12, 13, 14]), (3, [10]), (6, [6]), (10, [10]), (7, [17])]
+    ]
+    assert validate_model(parse(text), inputs=input_sets).passed
+
+
 IN_BRANCHES = """y = If<
     then_branch = a () => (int32[2, 16] p) { p = MatMulInteger(x, w) },
     else_branch = b () => (int32[2, 16] q) { q = MatMulInteger(x, w) }>(c)"""

@@ -14,6 +14,7 @@ import onnx
 
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._validate.unsigned_weights import make_weights_unsigned
+from onnx_importer._validate.window_caches import zero_unspecified_rows
 
 # What ONNX Runtime says if it has no kernel, or cannot exchange a type with numpy.
 _NO_KERNEL = ("NOT_IMPLEMENTED", "Numpy_type", "numpy type", "bfloat16", "official support for")
@@ -71,6 +72,7 @@ def _load(model: Path, _version: object) -> Any:
 
 
 def _exact(name: str) -> str | bytes:
-    """Return the path of a model in the current directory, or a form whose products are exact."""
+    """Return the path of a model in the current directory, or a form whose results are exact."""
     proto = onnx.load(name, "protobuf", load_external_data=False)
-    return proto.SerializeToString() if make_weights_unsigned(proto) else os.path.join(".", name)
+    is_changed = make_weights_unsigned(proto) | zero_unspecified_rows(proto)
+    return proto.SerializeToString() if is_changed else os.path.join(".", name)
