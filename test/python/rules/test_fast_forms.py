@@ -66,6 +66,17 @@ def growing(*counts):
     return form("growing-states", text, *({"n": n} for n in counts))
 
 
+def both_ways(hidden, *steps):
+    """Its chunks are copied by kernels that the two directions share."""
+    text = f"""(float[T, 1, 8] x, float[2, 1, {hidden}] h, float[2, 1, {hidden}] c) => (float[] y) {{
+        y = LSTM<direction = "bidirectional", hidden_size = {hidden}>(x, w, r, b, "", h, c)
+    }}"""
+    shapes = {"w": (2, 4 * hidden, 8), "r": (2, 4 * hidden, hidden), "b": (2, 8 * hidden)}
+    constants = {name: floats(*shape) / 8 for name, shape in shapes.items()}
+    feeds = ({"x": floats(count, 1, 8)} for count in steps)
+    return form(f"lstm-{hidden}", text, *feeds, constants=constants, atol=1e-4)
+
+
 FORMS = [
     packed(4),
     packed(4, ", z"),
@@ -81,6 +92,7 @@ FORMS = [
     looping("any", 1, 63, 64, 65, 200),
     looping(300),
     growing(1, 14, 100),
+    both_ways(37, 5, 70, 131),
 ]
 
 

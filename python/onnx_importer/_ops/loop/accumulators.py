@@ -10,6 +10,10 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Builder, Tensor, product
 from onnx_importer._graph.types import TensorType, ValueType
 
+# IREE may copy to the end of a tensor with instructions that need an offset of whole cache lines,
+# if the same kernel has such an offset elsewhere. This many elements, and each chunk, keep it so.
+_SPARE = 64
+
 
 class Accumulator(Protocol):
     initial: list[Tensor]
@@ -39,7 +43,7 @@ class Growing:
     """Joins any number of pieces of any shape: stacked, or concatenated along an axis.
 
     The pieces are appended to a flat tensor, whose final shape is carried beside it. The flat
-    tensor starts with one spare element, so that it is never statically empty.
+    tensor starts with spare elements, so that it is never statically empty.
     """
 
     def __init__(
@@ -50,7 +54,7 @@ class Growing:
         self._stacks = axis is None and not takes_rows
         rest = [size for index, size in enumerate(sample.shape) if index != axis]
         self._static = [size if isinstance(size, int) else None for size in rest]
-        self.initial = [b.const([0], sample.dtype), b.const([0] * (len(rest) + 1))]
+        self.initial = [b.const([0] * _SPARE, sample.dtype), b.const([0] * (len(rest) + 1))]
         self.types: list[ValueType] = [
             TensorType(sample.dtype, (None,)),
             TensorType(T.INT64, (len(rest) + 1,)),
@@ -67,5 +71,5 @@ class Growing:
         flat, shape = state
         sizes = enumerate([None, *self._static])
         extents = [shape.take(axis, 0) if size is None else size for axis, size in sizes]
-        rows = flat.slice(0, 1).reshape(extents)
+        rows = flat.slice(0, _SPARE).reshape(extents)
         return rows if self._axis is None else rows.move_axis(0, self._axis)
