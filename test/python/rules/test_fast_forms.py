@@ -68,7 +68,8 @@ def growing(*counts):
 
 def both_ways(hidden, *steps):
     """Its chunks are copied by kernels that the two directions share."""
-    text = f"""(float[T, 1, 8] x, float[2, 1, {hidden}] h, float[2, 1, {hidden}] c) => (float[] y) {{
+    state = f"float[2, 1, {hidden}]"
+    text = f"""(float[T, 1, 8] x, {state} h, {state} c) => (float[] y) {{
         y = LSTM<direction = "bidirectional", hidden_size = {hidden}>(x, w, r, b, "", h, c)
     }}"""
     shapes = {"w": (2, 4 * hidden, 8), "r": (2, 4 * hidden, hidden), "b": (2, 8 * hidden)}
