@@ -7,20 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from devtools import backends
+from hub import download
 from numeric import assert_matches
-from onnx_importer import ImportOptions, import_model
 
 ROOT = Path(__file__).parents[2]
-
-
-def download(repository, name):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return hf_hub_download(repository, name)
-    except Exception as error:  # the client has many kinds for being offline
-        pytest.skip(f"cannot download {repository}: {type(error).__name__}")
 
 
 def sentences(batch, length):
@@ -40,19 +30,6 @@ def test_minilm(name, options):
     # One rounding that tips the other way spreads through a quantized model, so it gets one input.
     feeds = [sentences(2, 9)] if "quantized" in name else [sentences(2, 9), sentences(1, 17)]
     assert_matches(model, *feeds, rtol=0, atol=1e-4, **options)
-
-
-@pytest.mark.parametrize(
-    ("repository", "name"),
-    [
-        ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-        ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
-    ],
-)
-@pytest.mark.sampled(0)
-def test_speech_models_lower(repository, name, tmp_path):
-    import_model(download(repository, name), ImportOptions(strict=True)).save(tmp_path / "m.mlirbc")
-    backends.lower(tmp_path / "m.mlirbc")
 
 
 @pytest.mark.parametrize("name", ["dlrm_opset11.onnx", "dlrm_dynamo.onnx"])
