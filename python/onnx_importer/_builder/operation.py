@@ -49,6 +49,11 @@ class Operation:
             owner = owner.graph.owner
         return owner is not None
 
+    @property
+    def is_in_decoder(self) -> bool:
+        """Whether the model returns the cache of a fused attention, and so runs token by token."""
+        return self.builder.sweep.model.has_kv_cache
+
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None
 

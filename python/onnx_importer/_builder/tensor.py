@@ -117,6 +117,11 @@ class Tensor:
         return self.value.tensor is not None
 
     @property
+    def is_computed(self) -> bool:
+        """Whether it is neither a constant nor an input."""
+        return self.value.producer is not None and not self.is_literal
+
+    @property
     def may_be_parameter(self) -> bool:
         least = self._builder.sweep.model.parameter_elements
         return self.value.is_weight and least is not None and math.prod(self.sizes) >= least

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnx_importer._graph.budget import Budget
 from onnx_importer._graph.nodes import Graph
@@ -18,6 +18,15 @@ class Model:
     file: ModelFile
     budget: Budget
     parameter_elements: int | None = None  # weights of at least this size may become parameters
+    has_kv_cache: bool = field(init=False)  # as it was read: rewrites remove the signs
+
+    def __post_init__(self) -> None:
+        self.has_kv_cache = any(
+            (node := value.producer) is not None
+            and node.op_type.endswith("Attention")
+            and value is not node.output(0)
+            for value in self.graph.outputs
+        )
 
     @property
     def opset(self) -> int:

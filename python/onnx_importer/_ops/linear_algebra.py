@@ -6,9 +6,10 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
+from onnx_importer._builder import Builder, DeclinedError, Tensor, product
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.formulas.quantization import by_row, integer_product, quantize
+from onnx_importer._ops.formulas.rows import by_row_count
 from onnx_importer._ops.loop.parts import counted_loop
 
 _MAX_UNROLLED_ORDER = 4
@@ -26,6 +27,16 @@ def multiply_and_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if min(left.rank, right.rank) < 2:
         raise DeclinedError("an operand is a vector")
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False)
+
+
+@decomposition("MatMul")
+def one_row_apart(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """Branch to a product of static shape if there is one row, as in a step of generation."""
+    outer, (depth, width) = left.extents()[:-1], right.sizes
+    count = b.as_tensor(product(outer))
+    rows = left.reshape([count, depth])
+    result = by_row_count(b, count, lambda: rows.reshape([1, depth]) @ right, lambda: rows @ right)
+    return result.reshape([*outer, width])
 
 
 @decomposition("MatMulInteger")

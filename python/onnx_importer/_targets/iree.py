@@ -5,9 +5,14 @@
 
 from __future__ import annotations
 
+import math
+
+from onnx import TensorProto as T
+
 from onnx_importer._builder import Operation
 from onnx_importer._ops import linear_algebra
 from onnx_importer._ops.formulas.quantization import exact_runs
+from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS
 from onnx_importer._ops.microsoft import block_quantized, quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
@@ -25,6 +30,19 @@ def _is_exact_in_floats(n: Operation) -> bool:
     return bool(exact_runs(n.operand(left), n.operand(right), *map(n.optional, zero_points)))
 
 
+def _often_has_one_row(n: Operation) -> bool:
+    """Only in a decoder is the branch worth its compile time."""
+    if not n.is_in_decoder or n.is_repeated or n.x.dtype != T.FLOAT:
+        return False
+    weights, transpose = n.operand(1), n.operand(1).made_by("Transpose")
+    if (weights if transpose is None else transpose.x).is_computed or not weights.is_static:
+        return False
+    if weights.rank != 2 or math.prod(weights.sizes) < LARGE_MATRIX_ELEMENTS:
+        return False
+    # The static sizes of the rows are all 1, and some size is dynamic.
+    return {size if isinstance(size, int) else None for size in n.x.shape[:-1]} - {1} == {None}
+
+
 LIMITS = (
     Limit(
         id="matmul-n-bits-groups",
@@ -40,6 +58,15 @@ LIMITS = (
         effect=Effect.SLOW,
         why="the weights are unpacked one by one, at every call",
         fixes=[block_quantized.matmul_n_bits_by_rows, block_quantized.matmul_n_bits],
+    ),
+    Limit(
+        id="matmul-one-row",
+        on=operators("MatMul"),
+        effect=Effect.SLOW,
+        why="a product with a dynamic number of rows is tiled for many, and a decoder has one",
+        when=_often_has_one_row,
+        fixes=[linear_algebra.one_row_apart],
+        is_corrected_around=True,
     ),
     Limit(
         id="integer-product-width",

@@ -34,6 +34,18 @@ def packed(bits, zeros="", dtype="float", rows="B, L", depth=250):
     return form(label, text, *feeds, constants=arrays, gone="MatMulNBits", atol=tolerance)
 
 
+def decoder(label, product="y = MatMul(x, w)", shape=(250, 300), cache="present"):
+    """A float product beside an attention, whose cache makes the model a decoder."""
+    text = f"""(float[B, L, 250] x, float[1, 2, 8] t, float[2, 1, 2, 3, 4] past)
+        => (float[] y, float[] {cache}) {{
+        {product}
+        attended, present = com.microsoft.Attention<num_heads = 2>(t, qkv, bias, "", past)
+    }}"""
+    arrays = {"w": floats(*shape) / 16, "qkv": floats(8, 24) / 4, "bias": floats(24)}
+    feeds = ({"x": floats(*rows, 250)} for rows in [(1, 1), (2, 3), (1, 0)])
+    return form(label, text, *feeds, constants=arrays, atol=1e-4)
+
+
 def fourier(length, parts, attributes="", given=None, rows="B"):
     text = f"""(float[{rows}, {"N" if given else length}, {parts}] x) => (float[] y) {{
         y = DFT<{attributes or "inverse = 0"}>(x, n)
@@ -86,6 +98,8 @@ FORMS = [
     packed(4, rows="1, 1"),
     packed(2, ", z"),
     packed(8, ", z"),
+    decoder("one-row"),
+    decoder("one-row-tied", "v = Transpose(w)  y = MatMul(x, v)", (300, 250)),
     fourier(1024, 1, "onesided = 1"),
     fourier(600, 2, "inverse = 1", given=[500, 700]),
     fourier(2 * 521, 2, rows="2"),
@@ -107,6 +121,13 @@ def test_numbers(case):
 def test_only_iree_gets_a_branch_for_one_row(target, branches):
     text, opset, constants, *_ = packed(4).values[0]
     result = import_model(parse(text, opset, **constants), ImportOptions(target=target))
+    assert any(name.endswith("If") for name in operators(result.module)) == branches
+
+
+@pytest.mark.parametrize(("cache", "branches"), [("present", True), ("attended", False)])
+def test_only_a_decoders_float_product_gets_a_branch(cache, branches):
+    text, opset, constants, *_ = decoder("any", cache=cache).values[0]
+    result = import_model(parse(text, opset, **constants))
     assert any(name.endswith("If") for name in operators(result.module)) == branches
 
 

@@ -12,9 +12,7 @@ import numpy as np
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor, is_number, product
-
-# A smaller matrix stays in the CPU's cache once unpacked, and a branch costs more than it saves.
-_LARGE_ELEMENTS = 1 << 16
+from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS, by_row_count
 
 
 class PackedMatrix(NamedTuple):
@@ -44,17 +42,14 @@ def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix, may_branch: bool
     rows = x.reshape([count, x.extent(-1)])
     if padding := matrix.inputs - x.size(-1):
         rows = b.concat([rows, b.full([count, padding], 0, x.dtype)], 1)
-    is_large = outputs * matrix.inputs >= _LARGE_ELEMENTS
+    is_large = outputs * matrix.inputs >= LARGE_MATRIX_ELEMENTS
     if is_large and is_number(count, 1):
         result = _with_one_row(rows, matrix)
     elif isinstance(count, int) or not (is_large and may_branch):
         result = with_many_rows(rows, matrix)
     else:
-        result = b.op(
-            "If",
-            count.equals(1),
-            then_branch=b.subgraph([], lambda: [_with_one_row(rows, matrix)]),
-            else_branch=b.subgraph([], lambda: [with_many_rows(rows, matrix)]),
+        result = by_row_count(
+            b, count, lambda: _with_one_row(rows, matrix), lambda: with_many_rows(rows, matrix)
         )
     return result.reshape([*outer, outputs])
 
