@@ -13,6 +13,7 @@ from onnx_importer._ops.formulas.rows import by_row_count
 from onnx_importer._ops.loop.parts import counted_loop
 
 _MAX_UNROLLED_ORDER = 4
+_BAND_ROWS = 8
 
 
 @decomposition("MatMul")
@@ -35,7 +36,16 @@ def one_row_apart(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     outer, (depth, width) = left.extents()[:-1], right.sizes
     count = b.as_tensor(product(outer))
     rows = left.reshape([count, depth])
-    result = by_row_count(b, count, lambda: rows.reshape([1, depth]) @ right, lambda: rows @ right)
+
+    def one_row() -> Tensor:
+        if depth % _BAND_ROWS or right.is_computed:
+            return rows.reshape([1, depth]) @ right
+        # A plain product walks down the columns. In bands, it reads in the order of memory.
+        bands = depth // _BAND_ROWS
+        sums = rows.reshape([bands, 1, _BAND_ROWS]) @ right.reshape([bands, _BAND_ROWS, width])
+        return sums.reduce("Sum", [0], keep=False)
+
+    result = by_row_count(b, count, one_row, lambda: rows @ right)
     return result.reshape([*outer, width])
 
 

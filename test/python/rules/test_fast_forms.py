@@ -34,15 +34,17 @@ def packed(bits, zeros="", dtype="float", rows="B, L", depth=250):
     return form(label, text, *feeds, constants=arrays, gone="MatMulNBits", atol=tolerance)
 
 
-def decoder(label, product="y = MatMul(x, w)", shape=(250, 300), cache="present"):
+def decoder(label, depth=256, is_tied=False, cache="present"):
     """A float product beside an attention, whose cache makes the model a decoder."""
-    text = f"""(float[B, L, 250] x, float[1, 2, 8] t, float[2, 1, 2, 3, 4] past)
+    product = "v = Transpose(w)  y = MatMul(x, v)" if is_tied else "y = MatMul(x, w)"
+    weights = floats(300, depth) if is_tied else floats(depth, 300)
+    text = f"""(float[B, L, {depth}] x, float[1, 2, 8] t, float[2, 1, 2, 3, 4] past)
         => (float[] y, float[] {cache}) {{
         {product}
         attended, present = com.microsoft.Attention<num_heads = 2>(t, qkv, bias, "", past)
     }}"""
-    arrays = {"w": floats(*shape) / 16, "qkv": floats(8, 24) / 4, "bias": floats(24)}
-    feeds = ({"x": floats(*rows, 250)} for rows in [(1, 1), (2, 3), (1, 0)])
+    arrays = {"w": weights / 16, "qkv": floats(8, 24) / 4, "bias": floats(24)}
+    feeds = ({"x": floats(*rows, depth)} for rows in [(1, 1), (2, 3), (1, 0)])
     return form(label, text, *feeds, constants=arrays, atol=1e-4)
 
 
@@ -99,7 +101,8 @@ FORMS = [
     packed(2, ", z"),
     packed(8, ", z"),
     decoder("one-row"),
-    decoder("one-row-tied", "v = Transpose(w)  y = MatMul(x, v)", (300, 250)),
+    decoder("one-row-without-bands", 250),
+    decoder("one-row-tied", is_tied=True),
     fourier(1024, 1, "onesided = 1"),
     fourier(600, 2, "inverse = 1", given=[500, 700]),
     fourier(2 * 521, 2, rows="2"),
