@@ -29,6 +29,9 @@ class Sweep:
         self.misfits: dict[Node, MisfitError] = {}
         self.contradicted: dict[Value, None] = {}  # those whose declared type is stale
         self.has_used_declared = False
+        # For an edited sequence: the node that began it, and each element's index there or the
+        # node that inserted it. It holds for one pass of rewrites.
+        self.sequences: dict[Value, tuple[Node, list[int | Node]]] = {}
         self._node_types = NodeTypes(model, self.contents, report)
         self._control_flow = ControlFlow(model, self.contents, self.visit_graph)
 

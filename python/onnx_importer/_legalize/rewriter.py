@@ -63,6 +63,7 @@ class Rewriter:
         self._start_pass()
 
     def _start_pass(self) -> None:
+        self._sweep.sequences.clear()
         self._outcome = Outcome()
         self._reader = Builder(self._sweep)
         self._by_operator: dict[Operator, list[Limit]] = {}

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from onnx_importer._builder import Builder, DeclinedError, Operation, Tensor
-from onnx_importer._graph.nodes import Graph
+from onnx_importer._graph.nodes import Graph, Node
 from onnx_importer._graph.types import Wrapper
 from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._proto.instantiate import LONGEST_PREFIX
 
 EDITS = ("SequenceInsert", "SequenceErase")
 ORIGINS = ("SequenceEmpty", "SequenceConstruct", "SplitToSequence")
+_Maker = Callable[[int], Tensor]
 
 
 @decomposition("ConcatFromSequence")
 def concatenate(b: Builder, sequence: Tensor, *, axis: int, new_axis: int) -> Tensor:
     if (stacked := _stacked(sequence)) is None:
-        if not (parts := elements(sequence)):
+        if not (parts := elements(b, sequence)):
             raise DeclinedError("the sequence is empty")
         return b.concat([part.unsqueeze(axis) for part in parts] if new_axis else parts, axis)
     if new_axis:
@@ -34,21 +34,21 @@ def concatenate(b: Builder, sequence: Tensor, *, axis: int, new_axis: int) -> Te
 def element(b: Builder, sequence: Tensor, position: Tensor) -> Tensor:
     if (stacked := _stacked(sequence)) is not None:
         return stacked.take(position.scalar(), 0)
-    makers = _lazy_elements(sequence)
-    return makers[_index(position, len(makers))]()
+    origin, sources = _sources(b, sequence)
+    return _made(b, _first_elements(origin)[1], sources[_index(position, len(sources))])
 
 
 @decomposition("SequenceLength")
 def length(b: Builder, sequence: Tensor) -> Tensor:
     stacked = _stacked(sequence)
-    return b.as_tensor(len(_lazy_elements(sequence)) if stacked is None else stacked.extent(0))
+    return b.as_tensor(len(_sources(b, sequence)[1]) if stacked is None else stacked.extent(0))
 
 
 @decomposition("SequenceMap")
 def map_elements(b: Builder, sequence: Tensor, *others: Tensor, body: Graph) -> Results:
-    if not (first := elements(sequence)):
+    if not (first := elements(b, sequence)):
         raise DeclinedError("the sequence is empty")
-    columns = [elements(v) if isinstance(v.type, Wrapper) else [v] * len(first) for v in others]
+    columns = [elements(b, v) if isinstance(v.type, Wrapper) else [v] * len(first) for v in others]
     prefix, names = b.node.node.name[:LONGEST_PREFIX], b.sweep.model.file.names
     # The names are also the keys of the body's weights in parameter files.
     rows = [
@@ -58,29 +58,51 @@ def map_elements(b: Builder, sequence: Tensor, *others: Tensor, body: Graph) -> 
     return [b.op("SequenceConstruct", *column) for column in zip(*rows, strict=True)]
 
 
-def elements(sequence: Tensor) -> list[Tensor]:
-    return [make() for make in _lazy_elements(sequence)]
+def elements(b: Builder, sequence: Tensor) -> list[Tensor]:
+    origin, sources = _sources(b, sequence)
+    _, make = _first_elements(origin)
+    return [_made(b, make, source) for source in sources]
 
 
-def _lazy_elements(sequence: Tensor) -> list[Callable[[], Tensor]]:
-    """Return a maker for each element, so that taking one does not add nodes for all."""
-    edits = []
-    while (edit := sequence.made_by(*EDITS)) is not None:
+def _sources(b: Builder, sequence: Tensor) -> tuple[Operation, list[int | Node]]:
+    """Replay the edits that led to a sequence, from the last one whose result is known."""
+    known, wanted, edits = b.sweep.sequences, sequence.value, []
+    while sequence.value not in known and (edit := sequence.made_by(*EDITS)) is not None:
         edits.append(edit)
         sequence = edit.x
-    if (origin := sequence.made_by(*ORIGINS)) is None:
-        raise DeclinedError("the sequence's elements are known only at run time")
-    if origin.op_type == "SplitToSequence":
-        items = _split_parts(origin)
+    if sequence.value in known:
+        # The list moves along a chain of edits, which so takes linear time and memory.
+        start, sources = known.pop(sequence.value)
+    elif (origin := sequence.made_by(*ORIGINS)) is not None:
+        start, sources = origin.node, [*range(_first_elements(origin)[0])]
     else:
-        items = [partial(_itself, value) for value in origin.operands]
+        raise DeclinedError("the sequence's elements are known only at run time")
     for edit in reversed(edits):
         if edit.op_type == "SequenceErase":
-            del items[_index(edit.optional(1), len(items))]
+            del sources[_index(edit.optional(1), len(sources))]
         else:
-            position = edit.operand(2).as_int() if edit.has(2) else len(items)
-            items.insert(position, partial(_itself, edit.operand(1)))
-    return items
+            sources.insert(edit.operand(2).as_int() if edit.has(2) else len(sources), edit.node)
+    known[wanted] = start, sources
+    return b.view(start), sources
+
+
+def _first_elements(origin: Operation) -> tuple[int, _Maker]:
+    """Return their count, and a maker, so that taking one does not add nodes for all."""
+    if origin.op_type != "SplitToSequence":
+        return len(origin.node.inputs), origin.operand
+    whole, sizes, axis = origin.x, origin.optional(1), origin.attr("axis", 0)
+    if sizes is not None and sizes.rank:
+        bounds = [0, *accumulate(sizes.ints())]
+    elif sizes is not None or origin.attr("keepdims", 1):
+        step = 1 if sizes is None else max(sizes.as_int(), 1)
+        bounds = [*range(0, whole.size(axis), step), whole.size(axis)]
+    else:
+        return whole.size(axis), lambda index: whole.take(index, axis)
+    return len(bounds) - 1, lambda index: whole.slice(axis, bounds[index], bounds[index + 1])
+
+
+def _made(b: Builder, make: _Maker, source: int | Node) -> Tensor:
+    return make(source) if isinstance(source, int) else b.view(source).operand(1)
 
 
 def _index(position: Tensor | None, count: int) -> int:
@@ -88,22 +110,6 @@ def _index(position: Tensor | None, count: int) -> int:
     if not -count <= index < count:
         raise DeclinedError(f"the sequence has no element {index}")
     return index
-
-
-def _itself(value: Tensor) -> Tensor:
-    return value
-
-
-def _split_parts(split: Operation) -> list[Callable[[], Tensor]]:
-    whole, sizes, axis = split.x, split.optional(1), split.attr("axis", 0)
-    if sizes is not None and sizes.rank:
-        bounds = [0, *accumulate(sizes.ints())]
-    elif sizes is not None or split.attr("keepdims", 1):
-        step = 1 if sizes is None else max(sizes.as_int(), 1)
-        bounds = [*range(0, whole.size(axis), step), whole.size(axis)]
-    else:
-        return [partial(whole.take, index, axis) for index in range(whole.size(axis))]
-    return [partial(whole.slice, axis, start, stop) for start, stop in pairwise(bounds)]
 
 
 def _stacked(sequence: Tensor) -> Tensor | None:

@@ -29,7 +29,7 @@ def run_collecting(
 ) -> list[Tensor]:
     """Return all the Loop's results."""
     plain, carried_types = loop.tensor_positions, loop.carried_types
-    prefixes = {position: elements(loop.initial[position]) for position in appended}
+    prefixes = {position: elements(b, loop.initial[position]) for position in appended}
     collected = [*appended.values(), *map(Collected, loop.scanned)]
     initial, state_types = [loop.initial[i] for i in plain], [carried_types[i] for i in plain]
 
