@@ -171,3 +171,11 @@ def remainder_of_infinity(b: Builder, x: Tensor, divisor: Tensor, **attributes: 
     usual: Tensor = b.again(x, divisor)[0]
     is_beyond = (x.apply("Abs") < math.inf) & divisor.apply("Abs").equals(math.inf)
     return is_beyond.where((x * divisor < 0).where(divisor, x), usual)
+
+
+@decomposition("Div")
+def refined_quotient(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
+    """One step of Newton's method mends the last place, unless an operand is infinite or 0."""
+    rough = x / divisor
+    step = (x - rough * divisor) / divisor
+    return (step.apply("Abs") < math.inf).where(rough + step, rough)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Operation
+from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph.types import innermost
-from onnx_importer._ops import arithmetic, elementary, precision, reduction, words
+from onnx_importer._ops import arithmetic, cast, elementary, precision, reduction, words
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._targets.shared.element_types import UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
 
 _NARROW = (T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16)
+_PASSING_ON = ("Add", "Clip", "Identity", "Max", "Min", "Sub", "Where")
+_MOST_USERS = 4  # that are followed, which bounds the search
 
 
 def _widens_unsigned(n: Operation) -> bool:
@@ -22,6 +24,17 @@ def _widens_unsigned(n: Operation) -> bool:
 def _is_far_from_int64(n: Operation) -> bool:
     pair = (n.x.dtype, n.y.dtype)
     return T.INT64 in pair and any(DTYPES[x].is_float or x in _NARROW[1:] for x in pair)
+
+
+def _is_rounded_soon(x: Tensor, steps: int = 5) -> bool:
+    """Whether an error in its last place may become one of a whole number."""
+    return steps > 0 and any(
+        user.op_type in ("Ceil", "Floor", "Round")
+        or (user.op_type == "Cast" and DTYPES[user.y.dtype].is_integer)
+        or (user.op_type in _PASSING_ON and _is_rounded_soon(user.y, steps - 1))
+        for user in x.users[:_MOST_USERS]
+        if user is not None
+    )
 
 
 def _has_dynamic_image(n: Operation) -> bool:
@@ -44,6 +57,14 @@ LIMITS = (
         why="unsigned values are taken as signed",
         when=_widens_unsigned,
         fixes=[words.widen_unsigned],
+    ),
+    Limit(
+        id="tosa-wide-unsigned",
+        on=operators("Cast CastLike"),
+        effect=Effect.FAILS,
+        why="nothing can make a uint16, uint32 or uint64",
+        when=lambda n: n.y.dtype in UNSIGNED[1:],
+        fixes=[cast.same_type],
     ),
     Limit(
         id="tosa-int64-cast",
@@ -103,6 +124,15 @@ LIMITS = (
         why="an infinite divisor gives NaN",
         when=lambda n: DTYPES[n.x.dtype].is_float and not n.attr("fmod", 0),
         fixes=[arithmetic.remainder_of_infinity],
+        is_corrected_around=True,
+    ),
+    Limit(
+        id="tosa-rounded-quotient",
+        on=operators("Div"),
+        effect=Effect.WRONG_NUMBERS,
+        why="it multiplies by the reciprocal, so a whole quotient or a tie may round the other way",
+        when=lambda n: n.x.dtype == T.FLOAT and not n.y.is_known and _is_rounded_soon(n.y),
+        fixes=[arithmetic.refined_quotient],
         is_corrected_around=True,
     ),
     Limit(
