@@ -85,3 +85,16 @@ def test_quantized_conv_with_a_dynamic_kernel(padding):
     assert_matches(
         model, *({"x": x, "w": rng.integers(-99, 99, (2, 1, k, k), np.int8)} for k in (2, 3))
     )
+
+
+@pytest.mark.parametrize("target", [None, "tosa", "stablehlo"])
+def test_an_empty_state_of_dynamic_batch(target):
+    text = """(float[B, 2, L] x, float[2, 1, 1] w, float[B, 2, 0] past) => (y, present) {
+        y, present = com.microsoft.CausalConvWithState(x, w, "", past)
+    }"""
+    assert "CausalConvWithState" not in operators(text_of(parse(text), target=target))
+
+
+def test_tosa_is_warned_of_a_wide_unsigned_result():
+    model = parse("(uint16[2] x) => (uint16[2] y) { y = Add(x, x) }")
+    assert "tosa-wide-unsigned" in messages(import_model(model, ImportOptions(target="tosa")))

@@ -45,7 +45,7 @@ def _dynamic_layout(tensor: Tensor) -> tuple[int, list[int | None]]:
 
 
 def _merges_and_regroups(n: Operation) -> bool:
-    if sum(not isinstance(size, int) for size in n.y.shape) != 1:
+    if sum(not isinstance(size, int) for size in n.y.shape) != 1 or 0 in n.y.shape:
         return False
     count, layout = _dynamic_layout(n.x)
     return count > 1 and layout != _dynamic_layout(n.y)[1]
