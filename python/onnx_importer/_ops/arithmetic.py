@@ -96,6 +96,14 @@ def remainder_twice(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -
 
 
 @decomposition("Mod")
+def with_sign_of_divisor(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """Unlike a second remainder, this neither overflows nor rounds what is right already."""
+    rest: Tensor = b.again(x, divisor)[0]
+    has_other_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+    return has_other_sign.where(rest + divisor, rest)
+
+
+@decomposition("Mod")
 def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""
     size = divisor.apply("Abs")

@@ -5,9 +5,12 @@ from __future__ import annotations
 from onnx_importer._targets import shared, torch_mlir
 from onnx_importer._targets.dialects import both, stablehlo, tosa
 
+# This one reads the axes off the result's declared shape, which another fix would hide.
+_FIRST = [*both.LIMITS, *(limit for limit in shared.LIMITS if limit.id == "run-time-axes")]
+_SHARED = [limit for limit in (*shared.LIMITS, *torch_mlir.LIMITS) if limit not in _FIRST]
 # Its fix needs constants of the very types that TOSA lacks.
-_SHARED_WITH_TOSA = [limit for limit in shared.LIMITS if limit.id != "cast-to-wide-unsigned"]
+_SHARED_WITH_TOSA = [limit for limit in _SHARED if limit.id != "cast-to-wide-unsigned"]
 
 # The shared fixes aim at linalg, so these come first. Warnings come last, for what is left.
-TOSA = (*both.LIMITS, *tosa.LIMITS, *_SHARED_WITH_TOSA, *torch_mlir.LIMITS, *tosa.LAST, *both.LAST)
-STABLEHLO = (*both.LIMITS, *stablehlo.LIMITS, *shared.LIMITS, *torch_mlir.LIMITS, *both.LAST)
+TOSA = (*_FIRST, *tosa.LIMITS, *_SHARED_WITH_TOSA, *tosa.LAST, *both.LAST)
+STABLEHLO = (*_FIRST, *stablehlo.LIMITS, *_SHARED, *both.LAST)
