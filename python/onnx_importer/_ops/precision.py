@@ -15,6 +15,11 @@ _SIGNED: dict[int, int] = {
     **dict.fromkeys((T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16), T.INT32),
     **dict.fromkeys((T.UINT32, T.UINT64), T.INT64),
 }
+_RANGES: dict[int, tuple[int, int]] = {
+    T.BOOL: (0, 1),
+    T.INT8: (-(2**7), 2**7 - 1),
+    T.INT16: (-(2**15), 2**15 - 1),
+}
 _TOP_BIT = -(2**63)
 # Those whose results depend only on the order of the elements.
 _ORDERING = """ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax
@@ -36,7 +41,12 @@ def in_float(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results
 @decomposition()
 def in_signed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     """There is no wider type for uint64, but sums and products have the same bits in int64."""
-    if b.node.x.dtype != T.UINT64:
+    dtype = b.node.x.dtype
+    if b.node.op_type in ("ReduceMax", "ReduceMin") and dtype in _RANGES:
+        # The extreme of nothing is the end of the wide type's range.
+        extreme: Tensor = b.again(b.node.x.cast(T.INT32), *operands[1:])[0]
+        return extreme.clamp(*_RANGES[dtype]).cast(dtype)
+    if dtype != T.UINT64:
         return _again_in(b, operands, _SIGNED)
     if b.node.op_type in ("Div", "Mod"):
         dividend, divisor = (x.cast(T.INT64) for x in b.node.operands)
