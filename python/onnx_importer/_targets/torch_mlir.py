@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Operation
 from onnx_importer._ops import quantization
 from onnx_importer._ops.microsoft import activations, block_quantized, normalization, quantized
 from onnx_importer._proto.schemas import MICROSOFT
 from onnx_importer._targets.limit import Effect, Limit, operators
 
 _QUANTIZERS = operators("QuantizeLinear DequantizeLinear")
+
+
+def _has_high_zero_points(n: Operation) -> bool:
+    if n.x.dtype != T.UINT8 or not n.has(2) or n.operand(1).is_single:
+        return False
+    return (zeros := n.operand(2).known) is None or bool((zeros > 127).any())
+
 
 LIMITS = (
     Limit(
@@ -45,6 +55,14 @@ LIMITS = (
         why="linalg takes only one scale",
         when=lambda n: not n.operand(1).is_single,
         fixes=[quantization.quantize_by_arithmetic],
+    ),
+    Limit(
+        id="dequantize-unsigned-axis",
+        on=operators("DequantizeLinear"),
+        effect=Effect.WRONG_NUMBERS,
+        why="linalg takes the zero points along an axis as signed",
+        when=_has_high_zero_points,
+        fixes=[quantization.dequantize_by_arithmetic],
     ),
     Limit(
         id="skip-rms-norm-results",
