@@ -13,6 +13,7 @@ Progress = Callable[[int, int], None]  # bytes written, and bytes in all
 
 _COPY_STEP = 64 << 20  # short enough for interrupts and the progress bar
 _BUFFER_BYTES = 64 << 10
+_PAGE_BYTES, _ROUND_BYTES, _LARGE_BYTES = 4 << 10, 256 << 10, 1 << 20
 
 
 class Generated(NamedTuple):
@@ -39,6 +40,7 @@ class Sink:
         self._target = target
         self._advance = advance
         self._buffer = bytearray()
+        self._sent = 0
         self._kernel_copies = isinstance(target, int) and hasattr(os, "copy_file_range")
 
     def write_all(self, pieces: Iterable[Piece]) -> None:
@@ -76,12 +78,22 @@ class Sink:
                     select.select([], [self._target], [])
         else:
             self._target(bytes(data))
-        self._advance(len(data))
+        self._count(len(data))
+
+    def _count(self, sent: int) -> None:
+        self._sent += sent
+        self._advance(sent)
 
     def _copy(self, span: Span) -> None:
-        if self._kernel_copies and span.size >= _BUFFER_BYTES:
+        if span.size >= _LARGE_BYTES:
+            # The page cache fills quickest from a round position.
+            head = -(self._sent + len(self._buffer)) % _ROUND_BYTES
+            self.write(Span(span.file, span.offset, head).read())
             self.flush()
-            span = self._copy_in_kernel(span)
+            span = Span(span.file, span.offset + head, span.size - head)
+            # From within a page the kernel shares no blocks, and is slower than read and write.
+            if self._kernel_copies and span.offset % _PAGE_BYTES == 0:
+                span = self._copy_in_kernel(span)
         if span.size:
             for chunk in span.chunks():
                 self.write(chunk)
@@ -100,5 +112,5 @@ class Sink:
                     self._kernel_copies = False
                     break
                 offset, left = offset + copied, left - copied
-                self._advance(copied)
+                self._count(copied)
         return Span(span.file, offset, left)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
+import onnx_importer
 from devtools.bench.compiled import CompiledBench
 from devtools.bench.importing import ImportBench
 from devtools.bench.report import Target, draw_chart, print_table, print_targets
@@ -24,6 +26,8 @@ def main() -> int:
     add("--zoo", type=Path, default=Path("build/zoo"), help="for the exporters and their models")
     add("--chart", metavar="FILE.svg", type=Path, help="draw the wall times of the imports")
     args = parser.parse_args()
+    # pip does this for an installed package, and has done so for the other importers.
+    compileall.compile_dir(onnx_importer.__path__[0], quiet=1)
     targets: list[Target] = []
     with tempfile.TemporaryDirectory(dir=args.dir) as directory:
         imports = ImportBench(Path(directory))
