@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -29,7 +28,9 @@ def exported(directory: Path, zoo: Path, name: str) -> tuple[Path, Feeds]:
     label, kept = f"{name}-torchscript", zoo / "pretrained"
     tool = Path(__file__).resolve().parents[2] / "exporters"
     command = [exporters_python(zoo), tool, "--only", label, "--dir", kept, "--export-only"]
-    subprocess.run(command, env=os.environ | {"USE_TF": "0"}, capture_output=True, check=True)
+    # The builder's newer transformers makes masks that TorchScript can trace.
+    environment = builder_environment(zoo) | {"USE_TF": "0"}
+    subprocess.run(command, env=environment, capture_output=True, check=True)
     model = shutil.copy(kept / label / "model.onnx", directory)
     return Path(model), dict(np.load(kept / label / "inputs.npz"))
 
