@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from iree import runtime
 from transformers import AutoConfig, AutoTokenizer
@@ -45,12 +46,23 @@ def in_iree(directory: Path) -> Decoder:
     return module.main_graph
 
 
-def in_onnxruntime(directory: Path) -> Decoder:
+def in_onnxruntime(directory: Path, name: str = "model.onnx") -> Decoder:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(str(directory / "model.onnx"), options)
+    session = onnxruntime.InferenceSession(str(directory / name), options)
     names = [item.name for item in session.get_inputs()]
     return lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True)))
+
+
+def in_exact_onnxruntime(directory: Path) -> Decoder:
+    """The builder lets ONNX Runtime round activations to 8 bits, which changes some tokens."""
+    model = onnx.load(directory / "model.onnx", load_external_data=False)
+    for node in model.graph.node:
+        for attribute in node.attribute:
+            if attribute.name == "accuracy_level":
+                attribute.i = 0
+    onnx.save(model, directory / "exact.onnx")
+    return in_onnxruntime(directory, "exact.onnx")
 
 
 def generate(decoder: Decoder, prompt: list[int], count: int) -> tuple[list[int], float]:
@@ -80,7 +92,12 @@ def main() -> None:
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
         chat = [{"role": "user", "content": args.question}]
         text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
-        for name, load in (("IREE", in_iree), ("ONNX Runtime", in_onnxruntime)):
+        loaders: dict[str, Callable[[Path], Decoder]] = {
+            "IREE": in_iree,
+            "ONNX Runtime with float activations": in_exact_onnxruntime,
+            "ONNX Runtime with 8-bit activations": in_onnxruntime,
+        }
+        for name, load in loaders.items():
             answer, speed = generate(load(directory), tokenizer.encode(text), args.tokens)
             print(f"\n{name}, {speed:.1f} tokens a second on one thread:\n{answer}")
             print(tokenizer.decode(answer, skip_special_tokens=True))
