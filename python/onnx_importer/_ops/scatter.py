@@ -70,3 +70,11 @@ def into_own_copy(
     marks = (x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False) for x in (indices, updates))
     total = next(marks) + next(marks)
     return b.again((total < total).where(total.cast(data.dtype), data), indices, updates)
+
+
+@decomposition("NonZero")
+def with_own_size(b: Builder, x: Tensor) -> Results:
+    """The lowering scatters into zeros of the operand's size, which so depends on its values."""
+    axis = next(i for i, size in enumerate(x.shape) if not isinstance(size, int))
+    total = x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False)
+    return b.again(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - (total < total).cast(T.INT64)))

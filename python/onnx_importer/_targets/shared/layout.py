@@ -357,4 +357,13 @@ LIMITS = (
         fixes=[scatter.into_own_copy],
         is_corrected_around=True,
     ),
+    Limit(
+        id="non-zero-shared-data",
+        on=operators("NonZero"),
+        effect=Effect.WRONG_NUMBERS,
+        why="two searches in tensors of one dynamic size share a buffer",
+        when=lambda n: not n.x.is_static,
+        fixes=[scatter.with_own_size],
+        is_corrected_around=True,
+    ),
 )
