@@ -270,3 +270,11 @@ def test_a_rounding_that_onnxruntime_leaves_out_is_no_fault():
     }"""
     result = validate_model(parse(text, lowest=np.float16(-65504)))
     assert result.passed
+
+
+def test_seeded_caches_with_two_names_have_one_length():
+    text = """(float[1, S] x, float[1, T] mask, float[1, P] past_a, float[1, Q] past_b)
+        => (float[] y) {
+        a = Concat<axis = 1>(past_a, x)  b = Concat<axis = 1>(past_b, x)  y = Sum(a, b, mask)
+    }"""
+    assert validate_model(parse(text)).passed
