@@ -68,9 +68,9 @@ class Sizes:
         for label in self._owners:
             if label not in (*sizes, *totals, *formulas):
                 sizes[label] = plan.batch if self._is_batch(label) else next(numbers)
-        # One mask covers them all.
-        pasts = [label for label in self._owners if self._is_past(label) and label in sizes]
-        sizes |= dict.fromkeys(pasts, sizes[pasts[0]])
+        # One mask covers all the caches.
+        if pasts := [label for label in self._owners if self._is_past(label) and label in sizes]:
+            sizes |= dict.fromkeys(pasts, sizes[pasts[0]])
         for label in dict.fromkeys([*formulas, *totals]):
             value = _value_of(label, sizes) or (label in totals and self._total(sizes))
             sizes.setdefault(label, value or next(numbers))
