@@ -99,10 +99,13 @@ class Tensor:
             return all(isinstance(entry, int) for entry in known)
         return known is not None
 
-    def ints(self) -> list[int]:
+    def array(self) -> Array:
         if (known := self.known) is None:
             raise UnknownError("value", f"{quote(self.value.name)} is known only at run time")
-        return [int(item) for item in known.flat]
+        return known
+
+    def ints(self) -> list[int]:
+        return [int(item) for item in self.array().flat]
 
     def as_int(self) -> int:
         entries = self.ints()

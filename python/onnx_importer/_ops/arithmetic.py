@@ -99,8 +99,11 @@ def remainder_twice(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -
 def with_sign_of_divisor(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Unlike a second remainder, this neither overflows nor rounds what is right already."""
     rest: Tensor = b.again(x, divisor)[0]
-    has_other_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
-    return has_other_sign.where(rest + divisor, rest)
+    return has_other_sign(rest, divisor).where(rest + divisor, rest)
+
+
+def has_other_sign(rest: Tensor, divisor: Tensor) -> Tensor:
+    return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
 
 
 @decomposition("Mod")

@@ -9,16 +9,12 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._tensors.dtypes import DTYPES
 
 HALVES = (T.FLOAT16, T.BFLOAT16)
 _SIGNED: dict[int, int] = {
     **dict.fromkeys((T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16), T.INT32),
     **dict.fromkeys((T.UINT32, T.UINT64), T.INT64),
-}
-_RANGES: dict[int, tuple[int, int]] = {
-    T.BOOL: (0, 1),
-    T.INT8: (-(2**7), 2**7 - 1),
-    T.INT16: (-(2**15), 2**15 - 1),
 }
 _TOP_BIT = -(2**63)
 # Those whose results depend only on the order of the elements.
@@ -42,10 +38,11 @@ def in_float(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results
 def in_signed(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     """There is no wider type for uint64, but sums and products have the same bits in int64."""
     dtype = b.node.x.dtype
-    if b.node.op_type in ("ReduceMax", "ReduceMin") and dtype in _RANGES:
+    if b.node.op_type in ("ReduceMax", "ReduceMin") and dtype in (T.BOOL, T.INT8, T.INT16):
         # The extreme of nothing is the end of the wide type's range.
         extreme: Tensor = b.again(b.node.x.cast(T.INT32), *operands[1:])[0]
-        return extreme.clamp(*_RANGES[dtype]).cast(dtype)
+        half = 1 << (DTYPES[dtype].bits - 1)
+        return extreme.clamp(*((0, 1) if dtype == T.BOOL else (-half, half - 1))).cast(dtype)
     if dtype != T.UINT64:
         return _again_in(b, operands, _SIGNED)
     if b.node.op_type in ("Div", "Mod"):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from onnx_importer._builder import Builder, DeclinedError, Extent, Operation, Tensor, product
 from onnx_importer._graph import sizes
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, edit
+from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, edit
 
 
 @decomposition("Reshape")
@@ -153,6 +154,28 @@ def gather_then_fix_sizes(b: Builder, data: Tensor, indices: Tensor, *, axis: in
     gathered = data.take(indices, axis)
     pairs = zip(b.node.y.shape, gathered.extents(), strict=True)
     return gathered.reshape([size if isinstance(size, int) else extent for size, extent in pairs])
+
+
+def sizes_that_must_be_one(node: Operation) -> list[tuple[int, int]]:
+    """Return each operand and axis, past the batch, whose dynamic size has to match a static 1."""
+    if node.op_type == "Conv":
+        is_single = node.operand(1).shape[1] == 1 and node.attr("group", 1) == 1
+        places = [(0, 1)] if is_single else []
+    else:
+        joined, shape = node.y.axis(node.attr("axis", 1)), node.y.shape
+        units = [axis for axis in range(1, len(shape)) if shape[axis] == 1 and axis != joined]
+        places = [(index, axis) for axis in units for index in range(len(node.inputs))]
+    return [(i, axis) for i, axis in places if not isinstance(node.operand(i).shape[axis], int)]
+
+
+@decomposition("Concat Conv")
+def with_static_ones(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    """Unlike a Reshape or a Slice, a Gather says nothing of the size that it reads from."""
+    taken = dict(enumerate(operands))
+    for index, axis in sizes_that_must_be_one(b.node):
+        if (operand := taken[index]) is not None:
+            taken[index] = operand.take([0], axis)
+    return b.again(*taken.values())
 
 
 @decomposition("GatherND")

@@ -66,15 +66,21 @@ def tensor_scatter(
 def into_own_copy(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any
 ) -> Results:
-    """The copy depends on all the operands, by a test that is never true but is not folded."""
-    marks = (x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False) for x in (indices, updates))
-    total = next(marks) + next(marks)
-    return b.again((total < total).where(total.cast(data.dtype), data), indices, updates)
+    """The copy depends on all the operands."""
+    never, total = _never_true(indices, updates)
+    return b.again(never.where(total.cast(data.dtype), data), indices, updates)
 
 
 @decomposition("NonZero")
 def with_own_size(b: Builder, x: Tensor) -> Results:
     """The lowering scatters into zeros of the operand's size, which so depends on its values."""
     axis = next(i for i, size in enumerate(x.shape) if not isinstance(size, int))
-    total = x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False)
-    return b.again(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - (total < total).cast(T.INT64)))
+    never, _ = _never_true(x)
+    return b.again(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - never.cast(T.INT64)))
+
+
+def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a test of the tensors' sum that fails but is not folded, and that sum."""
+    first, *others = (x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False) for x in tensors)
+    total = sum(others, first)
+    return total < total, total

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
+
+import numpy as np
 
 from onnx_importer._builder import Builder, DeclinedError, Operation, Tensor
 from onnx_importer._graph.nodes import Graph, Node
@@ -92,13 +93,13 @@ def _first_elements(origin: Operation) -> tuple[int, _Maker]:
         return len(origin.node.inputs), origin.operand
     whole, sizes, axis = origin.x, origin.optional(1), origin.attr("axis", 0)
     if sizes is not None and sizes.rank:
-        bounds = [0, *accumulate(sizes.ints())]
-    elif sizes is not None or origin.attr("keepdims", 1):
-        step = 1 if sizes is None else max(sizes.as_int(), 1)
-        bounds = [*range(0, whole.size(axis), step), whole.size(axis)]
-    else:
-        return whole.size(axis), lambda index: whole.take(index, axis)
-    return len(bounds) - 1, lambda index: whole.slice(axis, bounds[index], bounds[index + 1])
+        ends = np.append(0, sizes.array().cumsum())
+        return len(ends) - 1, lambda i: whole.slice(axis, int(ends[i]), int(ends[i + 1]))
+    size = whole.size(axis)
+    if sizes is None and not origin.attr("keepdims", 1):
+        return size, lambda index: whole.take(index, axis)
+    step = 1 if sizes is None else max(sizes.as_int(), 1)
+    return -(-size // step), lambda i: whole.slice(axis, i * step, min((i + 1) * step, size))
 
 
 def _made(b: Builder, make: _Maker, source: int | Node) -> Tensor:

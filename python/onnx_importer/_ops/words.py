@@ -7,6 +7,7 @@ from typing import Any
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, DeclinedError, Tensor
+from onnx_importer._ops.arithmetic import has_other_sign
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._tensors.dtypes import DTYPES
 
@@ -64,8 +65,7 @@ def sum_by_reduction(b: Builder, x: Tensor, *others: Tensor, **attributes: Any) 
     rest = _sum(b, x, x / divisor * divisor * -1)
     if attributes.get("fmod", 0):
         return rest
-    has_other_sign = ~rest.equals(0) & ~(rest < 0).equals(divisor < 0)
-    return has_other_sign.where(_sum(b, rest, divisor), rest)
+    return has_other_sign(rest, divisor).where(_sum(b, rest, divisor), rest)
 
 
 def _sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import math
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import linear_algebra
+from onnx_importer._ops import linear_algebra, reshape
 from onnx_importer._ops.formulas.quantization import exact_runs
 from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS
 from onnx_importer._ops.microsoft import block_quantized, quantized
@@ -44,6 +44,14 @@ def _often_has_one_row(n: Operation) -> bool:
 
 
 LIMITS = (
+    Limit(
+        id="size-deduced-as-one",
+        on=operators("Concat Conv"),
+        effect=Effect.FAILS,
+        why="a dynamic size that has to be 1 here becomes 0 in a Conv of the same tensor",
+        when=lambda n: any(n.operand(i).is_computed for i, _ in reshape.sizes_that_must_be_one(n)),
+        fixes=[reshape.with_static_ones],
+    ),
     Limit(
         id="matmul-n-bits-groups",
         on=operators("MatMulNBits", MICROSOFT),

@@ -307,3 +307,19 @@ def test_sizes_in_floats_become_integers():
     }"""
     result = assert_matches(parse(text), *({"x": floats(n)} for n in (2, 3, 7, 10)))
     assert not {"Ceil", "Floor"} & set(operators(result.module))
+
+
+def test_size_that_a_conv_needs_to_be_one_stays_whole_elsewhere():
+    text = """(float[N, 2, H, W] x) => (float[] y, float[] z) <int64[3] flat = {0, 3, -1}> {
+        p = AveragePool<kernel_shape = [3, 2], strides = [3, 2]>(x)
+        a = Conv<pads = [0, 1, 0, 1]>(p, wide) b = Sigmoid(a) c = Conv(b, point) d = Sigmoid(c)
+        e = Reshape(d, flat) t = Transpose<perm = [0, 2, 1]>(e)
+        mean = ReduceMean<axes = [-1]>(t) y = Sub(t, mean)
+        plane = Transpose<perm = [0, 2, 1, 3]>(p) z = Conv(plane, single)
+    }"""
+    weights = {
+        "wide": floats(3, 2, 1, 3),
+        "point": floats(3, 3, 1, 1),
+        "single": floats(2, 1, 1, 1),
+    }
+    assert_matches(parse(text, **weights), {"x": floats(2, 2, 3, 10)}, {"x": floats(1, 2, 5, 7)})

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph.types import innermost
 from onnx_importer._ops import arithmetic, cast, elementary, precision, reduction, words
 from onnx_importer._targets.limit import Effect, Limit, operators
-from onnx_importer._targets.shared.element_types import UNSIGNED
+from onnx_importer._targets.shared.element_types import CAST_TO_WIDE_UNSIGNED, UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
 
 _NARROW = (T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16)
@@ -27,12 +29,14 @@ def _is_far_from_int64(n: Operation) -> bool:
 
 
 def _is_rounded_soon(x: Tensor, steps: int = 5) -> bool:
-    """Whether an error in its last place may become one of a whole number."""
-    return steps > 0 and any(
+    """Whether an error in its last place may become one of a whole number. Unseen uses may."""
+    if not steps or len(x.value.uses) > _MOST_USERS:
+        return True
+    return any(
         user.op_type in ("Ceil", "Floor", "Round")
         or (user.op_type == "Cast" and DTYPES[user.y.dtype].is_integer)
         or (user.op_type in _PASSING_ON and _is_rounded_soon(user.y, steps - 1))
-        for user in x.users[:_MOST_USERS]
+        for user in x.users
         if user is not None
     )
 
@@ -58,12 +62,10 @@ LIMITS = (
         when=_widens_unsigned,
         fixes=[words.widen_unsigned],
     ),
-    Limit(
+    replace(
+        CAST_TO_WIDE_UNSIGNED,
         id="tosa-wide-unsigned",
-        on=operators("Cast CastLike"),
-        effect=Effect.FAILS,
         why="nothing can make a uint16, uint32 or uint64",
-        when=lambda n: n.y.dtype in UNSIGNED[1:],
         fixes=[cast.same_type],
     ),
     Limit(

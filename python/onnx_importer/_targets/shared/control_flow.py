@@ -43,7 +43,7 @@ def _may_share_a_buffer(n: Operation) -> bool:
     if any(None in (innermost(known).shape or ()) for known in loop.carried_types):
         return True
     firsts = [loop.initial[position].source for position in loop.dynamic_positions]
-    return len(firsts) > 1 or any(not x.is_literal and x.value.producer is not None for x in firsts)
+    return len(firsts) > 1 or any(x.is_computed for x in firsts)
 
 
 def _branches_differ_in_rank(n: Operation) -> bool:

@@ -47,6 +47,15 @@ def _has_dynamic_integer_batches(n: Operation) -> bool:
     return dynamic > 1 and DTYPES[n.x.dtype].is_integer
 
 
+CAST_TO_WIDE_UNSIGNED = Limit(
+    id="cast-to-wide-unsigned",
+    on=operators("Cast CastLike"),
+    effect=Effect.FAILS,
+    why="nothing converts to uint16, uint32 or uint64",
+    when=lambda n: n.y.dtype in UNSIGNED[1:],
+    fixes=[cast.same_type, cast.by_byte_tables],
+)
+
 LIMITS = (
     Limit(
         id="integers-lacking",
@@ -122,14 +131,7 @@ LIMITS = (
         ),
         fixes=[cast.through_int64],
     ),
-    Limit(
-        id="cast-to-wide-unsigned",
-        on=operators("Cast CastLike"),
-        effect=Effect.FAILS,
-        why="nothing converts to uint16, uint32 or uint64",
-        when=lambda n: n.y.dtype in UNSIGNED[1:],
-        fixes=[cast.same_type, cast.by_byte_tables],
-    ),
+    CAST_TO_WIDE_UNSIGNED,
     Limit(
         id="double-functions",
         on=_TRANSCENDENTAL,

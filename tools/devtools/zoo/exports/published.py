@@ -18,6 +18,7 @@ _FILES = {
     "magika": ("magika==1.0.3", "model.onnx"),
     "ppocr_det": (_OCR, "ch_PP-OCRv4_det_infer.onnx"),
     "ppocr_cls": (_OCR, "ch_ppocr_mobile_v2.0_cls_infer.onnx"),
+    "ppocr_rec": (_OCR, "ch_PP-OCRv4_rec_infer.onnx"),
 }
 
 
@@ -36,7 +37,7 @@ def _inputs(architecture: str, batch: int) -> Feeds:
         return {"input": sound.astype("f"), "state": state.astype("f"), "sr": np.array(16000)}
     if architecture == "magika":
         return {"bytes": generator.integers(32, 127, (batch, 2048), np.int32)}
-    return {"x": _print(batch, 48 if architecture == "ppocr_cls" else 64 * batch, 64 + 64 * batch)}
+    return {"x": _print(batch, 64 * batch if architecture == "ppocr_det" else 48, 64 + 64 * batch)}
 
 
 def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
