@@ -3,6 +3,7 @@
 Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
 as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run,
 "check": "no" for one that onnx's checker refuses, and "hangs": "yes" for one that never compiles.
+"constants" names the inputs that stand for initializers too large to write out.
 """
 
 import atexit
@@ -12,7 +13,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from onnx import parser
+from onnx import numpy_helper, parser
 
 from numeric import assert_outputs, evaluator_outputs, onnxruntime_outputs, random_feeds
 from onnx_importer import ImportOptions, OnnxImportError
@@ -56,7 +57,11 @@ class Witness:
         self.hangs = notes.pop("hangs", "no") == "yes"
         is_onnx = notes.pop("reference", "") == "onnx"
         self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
+        constants, graph = notes.pop("constants", "").split(), self.model.graph
         self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
+        for name in constants:
+            graph.input.remove(next(value for value in graph.input if value.name == name))
+            graph.initializer.append(numpy_helper.from_array(self.feeds.pop(name), name))
 
     def imported(self, target, *, with_limit=True, **options):
         limits = TARGETS[target].limits

@@ -27,12 +27,18 @@ def legalize(
     if options.opset_version is not None and options.opset_version != model.opset:
         _convert_on_request(model, options.opset_version, inference, report)
     requests = _requests(options)
-    fixable = [*requests, *target.limits] if options.legalize else requests
-    rewriter = Rewriter(inference.sweep, [*requests, *target.limits], fixable, options.check)
+    limits = [*requests, *target.limits]
+    fixable = limits if options.legalize else requests
+    rewriter = Rewriter(inference.sweep, fixable, options.check)
     rewriter.may_raise_opset = options.opset_version is None
     first_opset = model.opset
+    present = {node.operator for node in model.graph.walk()}
+    if early := [limit for limit in fixable if not limit.absorbs.isdisjoint(present)]:
+        rewriter.run_pass(early)
+        if rewriter.never_used is not None:
+            remove_unused(model.graph, keep=rewriter.never_used)
     for _ in range(_MAX_PASSES):
-        outcome = rewriter.run_pass()
+        outcome = rewriter.run_pass(limits)
         if not outcome.applied and not outcome.wanted_opset:
             break
         if rewriter.never_used is not None:

@@ -48,28 +48,26 @@ class Outcome:
 
 
 class Rewriter:
-    def __init__(
-        self, sweep: Sweep, limits: Sequence[Limit], fixable: Sequence[Limit], checks: bool
-    ) -> None:
+    def __init__(self, sweep: Sweep, fixable: Sequence[Limit], checks: bool) -> None:
         self.may_raise_opset = True
         self.rewritten: dict[tuple[Limit, Operator], list[str]] = {}  # the nodes' names
         self.warnings: dict[tuple[str, str], list[Node]] = {}  # by code and message
         self.never_used: set[str] | None = None  # what nothing used before the first rewrite
         self._sweep = sweep
-        self._limits = limits
         self._fixable = set(fixable)
         self._checks = checks
         self._edited: dict[tuple[object, ...], Attributes] = {}
-        self._start_pass()
+        self._start_pass(())
 
-    def _start_pass(self) -> None:
+    def _start_pass(self, limits: Sequence[Limit]) -> None:
+        self._limits = limits
         self._sweep.sequences.clear()
         self._outcome = Outcome()
         self._reader = Builder(self._sweep)
         self._by_operator: dict[Operator, list[Limit]] = {}
 
-    def run_pass(self) -> Outcome:
-        self._start_pass()
+    def run_pass(self, limits: Sequence[Limit]) -> Outcome:
+        self._start_pass(limits)
         self._rewrite_graph(self._sweep.model.graph)
         return self._outcome
 

@@ -10,7 +10,7 @@ import math
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import linear_algebra, reshape
+from onnx_importer._ops import blocked_matmul, linear_algebra, reshape
 from onnx_importer._ops.formulas.quantization import exact_runs
 from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS
 from onnx_importer._ops.microsoft import block_quantized, quantized
@@ -66,6 +66,15 @@ LIMITS = (
         effect=Effect.SLOW,
         why="the weights are unpacked one by one, at every call",
         fixes=[block_quantized.matmul_n_bits_by_rows, block_quantized.matmul_n_bits],
+    ),
+    Limit(
+        id="matmul-blocked-weights",
+        on=operators("MatMul"),
+        effect=Effect.SLOW,
+        why="4-bit weights are unpacked one by one, at every call",
+        when=lambda n: blocked_matmul.blocked_weights(n) is not None,
+        fixes=[blocked_matmul.keep_packed],
+        absorbs=operators("DequantizeLinear"),
     ),
     Limit(
         id="matmul-one-row",

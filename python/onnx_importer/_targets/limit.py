@@ -49,6 +49,8 @@ class Limit:
     is_corrected_around: bool = False
     # The condition also understands forms of its operators that are too old to lower.
     reads_old_forms: bool = False
+    # Producers that the fix takes in. If the model has any, it runs before they are rewritten.
+    absorbs: frozenset[Operator] = frozenset()
     advice: Callable[[Operator], str] = lambda _: ""  # what the user can do, where nothing fixes it
 
     def covers(self, operator: Operator, opsets: Mapping[str, int]) -> bool:

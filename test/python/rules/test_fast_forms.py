@@ -1,7 +1,10 @@
 """The forms that only large operands get."""
 
+import math
+
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from models import operators, parse
 from numeric import assert_form, assert_matches, evaluator_outputs, form, random_feeds
@@ -32,6 +35,46 @@ def packed(bits, zeros="", dtype="float", rows="B, L", depth=250):
     label = f"packed-{bits}{zeros[2:]}-{dtype}-{rows[0]}"
     tolerance = 1e-2 if dtype == "float16" else 1e-4
     return form(label, text, *feeds, constants=arrays, gone="MatMulNBits", atol=tolerance)
+
+
+def blocked(kind, has_zeros=False, is_by_output=False, dtype="float", rows="B, L"):
+    def nibbles(name, *shape):
+        data = RNG.bytes(math.prod(shape) // 2)
+        return helper.make_tensor(name, getattr(TensorProto, kind), shape, data, raw=True)
+
+    order = -1 if is_by_output else 1
+    text = f"""({dtype}[{rows}, 256] x) => ({dtype}[] y) {{
+        d = DequantizeLinear<axis = {int(is_by_output)}, block_size = 32>(w, s{", z" * has_zeros})
+        {"v = Transpose(d)  y = MatMul(x, v)" if is_by_output else "y = MatMul(x, d)"}
+    }}"""
+    scales = (floats(*(8, 300)[::order]) / 64).astype("e" if dtype == "float16" else "f")
+    model = parse(text, opset=21, s=scales)
+    model.graph.initializer.append(nibbles("w", *(256, 300)[::order]))
+    model.graph.initializer.extend([nibbles("z", *scales.shape)] * has_zeros)
+    shapes = [(1, 1), (2, 3), (1, 0)] if rows == "B, L" else [(1, 1)]
+    feeds = [random_feeds(model, x=floats(*shape, 256)) for shape in shapes]
+    return pytest.param(model, feeds, id=f"{kind}-{has_zeros}-{is_by_output}-{dtype}-{rows[0]}")
+
+
+def experts(bits, blocks=(), has_zeros=False, rows="L"):
+    arrays = {}
+    for name, outputs in (("a", 512), ("b", 256)):
+        scales = (3, outputs, *blocks)
+        arrays[name] = RNG.integers(0, 256, (3, outputs, 32 * bits), np.uint8)
+        arrays[f"s{name}"], arrays[f"c{name}"] = floats(*scales) / 2**bits / 8, floats(3, outputs)
+        if has_zeros:
+            arrays[f"z{name}"] = RNG.integers(0, 256, (*scales[:2], scales[2] // 2), np.uint8)
+    block_size = f", block_size = {256 // blocks[0]}" if blocks else ""
+    zeros = ', "", "", "", za, zb' * has_zeros
+    text = f"""(float[{rows}, 256] x, float[{rows}, 3] router) => (float[] y) {{
+        y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1,
+            expert_weight_bits = {bits}{block_size}>(x, router, a, sa, ca, b, sb, cb{zeros})
+    }}"""
+    feeds = (
+        {"x": floats(n, 256), "router": floats(n, 3)} for n in ([1, 5] if rows == "L" else [1])
+    )
+    label = f"experts-{bits}-{blocks}-{has_zeros}-{rows}"
+    return form(label, text, *feeds, constants=arrays, gone="QMoE", atol=1e-3)
 
 
 def decoder(label, depth=256, is_tied=False, cache="present"):
@@ -100,6 +143,10 @@ FORMS = [
     packed(4, rows="1, 1"),
     packed(2, ", z"),
     packed(8, ", z"),
+    experts(4, [8]),
+    experts(4, [8], has_zeros=True),
+    experts(4, rows="1"),
+    experts(8),
     decoder("one-row"),
     decoder("one-row-without-bands", 250),
     decoder("one-row-tied", is_tied=True),
@@ -144,3 +191,22 @@ def test_integer_sums_beyond_a_floats_precision_are_exact():
         for a in (0, 255)
     ]
     assert_matches(model, *extremes, random_feeds(model), rtol=0, atol=0)
+
+
+BLOCKED = [
+    blocked("INT4"),
+    blocked("UINT4", has_zeros=True),
+    blocked("INT4", has_zeros=True, dtype="float16"),
+    blocked("UINT4", rows="1, 1"),
+    blocked("INT4", has_zeros=True, is_by_output=True),
+    blocked("UINT4", is_by_output=True),
+]
+
+
+@pytest.mark.parametrize("externalize_params", [False, True])
+@pytest.mark.parametrize(("model", "feeds"), BLOCKED)
+@pytest.mark.sampled(2)
+def test_blocked_weights_stay_packed(model, feeds, externalize_params):
+    atol = 1e-2 if feeds[0]["x"].dtype == np.float16 else 1e-4
+    result = assert_matches(model, *feeds, atol=atol, externalize_params=externalize_params)
+    assert "matmul-blocked-weights" in [item.code for item in result.diagnostics]

@@ -22,6 +22,7 @@ class PackedMatrix(NamedTuple):
     bits: int
     scales: Tensor  # [outputs, blocks]
     centre: Tensor  # float [outputs, blocks], or a scalar
+    is_signed: bool = False  # the fields are in two's complement
 
     @property
     def shifts(self) -> range:
@@ -44,12 +45,12 @@ def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix, may_branch: bool
         rows = b.concat([rows, b.full([count, padding], 0, x.dtype)], 1)
     is_large = outputs * matrix.inputs >= LARGE_MATRIX_ELEMENTS
     if is_large and is_number(count, 1):
-        result = _with_one_row(rows, matrix)
+        result = with_one_row(rows, matrix)
     elif isinstance(count, int) or not (is_large and may_branch):
         result = with_many_rows(rows, matrix)
     else:
         result = by_row_count(
-            b, count, lambda: _with_one_row(rows, matrix), lambda: with_many_rows(rows, matrix)
+            b, count, lambda: with_one_row(rows, matrix), lambda: with_many_rows(rows, matrix)
         )
     return result.reshape([*outer, outputs])
 
@@ -58,7 +59,7 @@ def with_many_rows(rows: Tensor, matrix: PackedMatrix) -> Tensor:
     """Unpack the matrix once, for all the rows."""
     *outer, blocks, length = matrix.codes.extents()
     shifts = matrix.shifts
-    fields = _field(matrix.codes.unsqueeze(-2), matrix.bits, [[shift] for shift in shifts])
+    fields = field(matrix.codes.unsqueeze(-2), matrix, [[shift] for shift in shifts])
     centre = matrix.centre.unsqueeze(-2, -1) if matrix.centre.rank else matrix.centre
     weights = (fields - centre) * matrix.scales.cast(T.FLOAT).unsqueeze(-2, -1)
     if len(shifts) > 1:
@@ -67,24 +68,29 @@ def with_many_rows(rows: Tensor, matrix: PackedMatrix) -> Tensor:
     return rows @ weights.cast(rows.dtype).reshape([*outer, matrix.inputs]).move_axis(-1, -2)
 
 
-def _with_one_row(row: Tensor, matrix: PackedMatrix) -> Tensor:
+def with_one_row(row: Tensor, matrix: PackedMatrix) -> Tensor:
     """Multiply and sum, which fuses with the unpacking, so that only the packed bytes are read."""
-    _, blocks, length = matrix.codes.sizes
-    by_field = row.cast(T.FLOAT).reshape([blocks, length, len(matrix.shifts)])
-    centre = matrix.centre.unsqueeze(2) if matrix.centre.rank else matrix.centre
+    blocks, length = matrix.codes.size(-2), matrix.codes.size(-1)
+    # For a stack of matrices, there may be a row for each.
+    outer = [] if row.rank == 2 else row.extents()[:-1]
+    by_field = row.cast(T.FLOAT).reshape([*outer, blocks, length, len(matrix.shifts)])
+    centre = matrix.centre.unsqueeze(-1) if matrix.centre.rank else matrix.centre
     terms = [
-        (_field(matrix.codes, matrix.bits, shift) - centre) * by_field.take(index, 2)
+        (field(matrix.codes, matrix, shift) - centre) * by_field.take(index, -1)
         for index, shift in enumerate(matrix.shifts)
     ]
     # With the blocks first, the second sum is vectorized over the outputs.
-    sums = sum(terms[1:], terms[0]).transpose([1, 0, 2]).reduce("Sum", [2], keep=False)
-    scaled = sums * matrix.scales.cast(T.FLOAT).transpose([1, 0])
-    return scaled.reduce("Sum", [0]).cast(row.dtype)
+    sums = sum(terms[1:], terms[0]).move_axis(-2, -3).reduce("Sum", [-1], keep=False)
+    scaled = sums * matrix.scales.cast(T.FLOAT).move_axis(-1, -2)
+    return scaled.reduce("Sum", [-2]).cast(row.dtype)
 
 
-def _field(codes: Tensor, bits: int, shift: int | list[list[int]]) -> Tensor:
-    if bits == 8:
+def field(codes: Tensor, matrix: PackedMatrix, shift: int | list[list[int]]) -> Tensor:
+    """Return one field of each of the matrix's bytes, as a float."""
+    if matrix.bits == 8:
         return codes.cast(T.FLOAT)
-    lowest_bit = 2 ** np.array(shift)
-    masked = codes.cast(T.INT32).apply("BitwiseAnd", lowest_bit * (2**bits - 1))
+    lowest_bit, half = 2 ** np.array(shift), 2 ** (matrix.bits - 1)
+    masked = codes.cast(T.INT32).apply("BitwiseAnd", lowest_bit * (2 * half - 1))
+    if matrix.is_signed:
+        masked = masked.apply("BitwiseXor", lowest_bit * half) - lowest_bit * half
     return masked.cast(T.FLOAT).apply("Mul", 1 / lowest_bit)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
+from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor, product
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
-from onnx_importer._ops.formulas.packed_product import PackedMatrix, with_many_rows
+from onnx_importer._ops.formulas.packed_product import PackedMatrix, with_many_rows, with_one_row
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, split_last, unpack
+from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS, by_row_count
 from onnx_importer._ops.microsoft.activations import tanh_gelu
 from onnx_importer._proto.schemas import MICROSOFT
 
@@ -48,7 +49,15 @@ class _Layer(NamedTuple):
         bias = None if self.bias is None else self.bias.take(experts, 0).unsqueeze(1)
         if self.scales is None:
             return (x @ self.weights.take(experts, 0).transpose([0, 2, 1])).plus(bias)
-        return with_many_rows(x, self._packed(self.scales, experts)).plus(bias)
+        multiply = with_one_row if x.shape[-2] == 1 and self.is_large else with_many_rows
+        return multiply(x, self._packed(self.scales, experts)).plus(bias)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is packed, and an expert's matrix is worth a form for one row."""
+        if self.scales is None or not self.weights.is_static:
+            return False
+        return math.prod(self.weights.sizes[1:]) * 8 // self.bits >= LARGE_MATRIX_ELEMENTS
 
     def _packed(self, scales: Tensor, experts: Tensor) -> PackedMatrix:
         def by_block(table: Tensor) -> Tensor:
@@ -156,19 +165,34 @@ def _mix(
     if settings.k < 1:
         raise InvalidNodeError("k must be positive")
     tokens = product(x.extents()[:-1])
-    rows, numbers = x.reshape([tokens, x.extent(-1)]), b.arange(shares.size(1))
-    # The chosen experts in order, in as many places as they could fill.
+    rows = x.reshape([tokens, x.extent(-1)])
+
+    def mixed(rows: Tensor, shares: Tensor) -> Tensor:
+        experts, mixing = _chosen(b, shares, rows.extent(0) * settings.k)
+        linear = None if third is None else third.apply(rows, experts)
+        outputs = second.apply(_activate(b, first.apply(rows, experts), linear, settings), experts)
+        return (outputs.cast(T.FLOAT) * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
+
+    def of_one_token() -> Tensor:
+        return mixed(rows.reshape([1, rows.extent(1)]), shares.reshape([1, shares.extent(1)]))
+
+    if isinstance(tokens, int) or b.node.is_repeated or not first.is_large:
+        result = mixed(rows, shares)
+    else:
+        result = by_row_count(b, tokens, of_one_token, lambda: mixed(rows, shares))
+    return result.cast(x.dtype).reshape(x.extents())
+
+
+def _chosen(b: Builder, shares: Tensor, most: Extent) -> tuple[Tensor, Tensor]:
+    """Return the chosen experts, in as many places as they could fill, and their shares."""
+    count = shares.size(1)
+    numbers = b.arange(count)
     is_chosen = shares.apply("Abs").reduce("Sum", [0], keep=False) > 0
     ranks = (is_chosen & (numbers < numbers.unsqueeze(1))).cast(T.INT64).reduce("Sum", [1], False)
-    places = b.arange(b.as_tensor(tokens * settings.k).apply("Min", shares.size(1)))
+    places = b.arange(min(most, count) if isinstance(most, int) else most.apply("Min", count))
     is_here = is_chosen & places.unsqueeze(1).equals(ranks)
     experts = is_here.where(numbers, 0).reduce("Sum", [1], keep=False)
-    mixing = is_here.cast(T.FLOAT) @ shares.transpose([1, 0])
-
-    linear = None if third is None else third.apply(rows, experts)
-    outputs = second.apply(_activate(b, first.apply(rows, experts), linear, settings), experts)
-    mixed = (outputs.cast(T.FLOAT) * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
-    return mixed.cast(x.dtype).reshape(x.extents())
+    return experts, is_here.cast(T.FLOAT) @ shares.transpose([1, 0])
 
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
