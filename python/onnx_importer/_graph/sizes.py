@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -133,6 +133,17 @@ def symbol(label: str | None = None, *, varies: bool = False, scope: object = No
     if scope is not None:
         atom.scopes = frozenset([scope])
     return _of_atom(atom)
+
+
+def may_involve(size: Size, labels: Set[str]) -> bool:
+    """Tell whether it may depend on a size that has one of those names in the file."""
+    return bool(labels) and any(
+        atom.label in labels
+        or atom.kind == "opaque"
+        or any(may_involve(operand, labels) for operand in atom.operands)
+        for monomial in _terms(size)
+        for atom in monomial
+    )
 
 
 def bounds(size: Size) -> tuple[float, float]:

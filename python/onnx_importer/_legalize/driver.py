@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx_importer._graph.editing import remove_unused
+from onnx_importer._graph.editing import remove_unused, unused_names
 from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Operator, operator_name
 from onnx_importer._infer import Inference
 from onnx_importer._legalize.findings import Finding, describe_nodes
+from onnx_importer._legalize.merging import SizeMerger
 from onnx_importer._legalize.rewriter import Rewriter
 from onnx_importer._opsets.convert import change_opset
 from onnx_importer._reporting.diagnostics import Report
@@ -52,6 +53,8 @@ def legalize(
         inference.update()
     else:
         raise internal_error(f"the fixes of {', '.join(outcome.applied)} do not converge")
+    if options.legalize:
+        _merge_sizes(model, inference, rewriter.never_used)
     if model.opset != first_opset:
         report.note(f"converted opset {first_opset} to {model.opset}", code="opset")
     for (limit, operator), names in rewriter.rewritten.items():
@@ -60,6 +63,13 @@ def legalize(
         names = [node.name for node in nodes]
         report.warning(f"{message}, in {describe_nodes(nodes)}", code=code, nodes=names)
     return outcome.findings
+
+
+def _merge_sizes(model: Model, inference: Inference, never_used: set[str] | None) -> None:
+    kept = unused_names(model.graph) if never_used is None else never_used
+    (merger := SizeMerger(inference.sweep)).merge(model.graph)
+    if merger.count:
+        remove_unused(model.graph, keep=kept)
 
 
 def _requests(options: ImportOptions) -> list[Limit]:

@@ -323,3 +323,22 @@ def test_size_that_a_conv_needs_to_be_one_stays_whole_elsewhere():
         "single": floats(2, 1, 1, 1),
     }
     assert_matches(parse(text, **weights), {"x": floats(2, 2, 3, 10)}, {"x": floats(1, 2, 5, 7)})
+
+
+def filled_twice(inputs, second):
+    return parse(f"""({inputs}) => (float[] y, float[] z) <int64[1] first = {{0}}> {{
+        a = Shape(x) b = Gather(a, first) y = ConstantOfShape(b)
+        other = Relu({second}) c = Shape(other) d = Gather(c, first) z = ConstantOfShape(d)
+    }}""")
+
+
+def test_repeated_size_arithmetic_is_done_once():
+    result = assert_matches(filled_twice("float[N, 2] x", "x"), {"x": floats(5, 2)})
+    assert [name for name in operators(result.module) if name != "Constant"] == [
+        *("Shape", "Gather", "ConstantOfShape", "ConstantOfShape")
+    ]
+
+
+def test_sizes_that_only_share_a_name_are_read_apart():
+    model = filled_twice("float[N, 2] x, float[N, 2] w", "w")
+    assert_matches(model, {"x": floats(5, 2), "w": floats(3, 2)})

@@ -69,6 +69,14 @@ def _pads_more_than_borders(n: Operation) -> bool:
     return min(pads, default=0) < 0 or any((*pads[:2], *pads[n.x.rank :][:2]))
 
 
+def _mirrors_one_axis(n: Operation) -> bool:
+    """Its kernel reads backwards, and so cannot be cut into tiles narrower than the border."""
+    if n.attr("mode", "constant") != "reflect":
+        return False
+    pads = n.operand(1).ints() if n.has(1) else n.attr("pads", ())
+    return sum(any(pads[axis :: n.x.rank]) for axis in range(n.x.rank)) == 1
+
+
 def has_dynamic_extent(n: Operation) -> bool:
     """Tell whether the data has a dynamic size after those of the batch and the channels."""
     return not all(isinstance(size, int) for size in n.x.shape[2:])
@@ -286,6 +294,14 @@ LIMITS = (
         effect=Effect.FAILS,
         why="only a static image's borders can be mirrored or repeated",
         when=_pads_more_than_borders,
+        fixes=[pad.as_gather],
+    ),
+    Limit(
+        id="pad-mirrored-row",
+        on=operators("Pad"),
+        effect=Effect.FAILS,
+        why="a single axis cannot be mirrored by more than a few elements",
+        when=_mirrors_one_axis,
         fixes=[pad.as_gather],
     ),
     Limit(

@@ -1,0 +1,66 @@
+"""Merges the arithmetic on sizes that exporters repeat in every layer, which is slow to compile."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from functools import cache
+
+from onnx_importer._graph import sizes, types
+from onnx_importer._graph.nodes import Graph, Node, Value
+from onnx_importer._graph.sizes import Expression
+from onnx_importer._infer import Sweep
+
+_ARITHMETIC = {
+    "Add", "Cast", "Concat", "Div", "Gather", "Mul", "Reshape", "Slice", "Squeeze", "Sub",
+    "Unsqueeze",
+}  # fmt: skip
+
+
+class SizeMerger:
+    def __init__(self, sweep: Sweep) -> None:
+        self.count = 0
+        self._contents = sweep.contents
+        self._least_parameter = sweep.model.parameter_elements
+        shapes = (types.innermost(value.type).shape or () for value in sweep.model.graph.inputs)
+        named = Counter(s.label for shape in shapes for s in shape if isinstance(s, Expression))
+        # ONNX Runtime lets two sizes of one name differ, and models rely on it.
+        repeated = {label for label, count in named.items() if label is not None and count > 1}
+        self._is_sure = cache(
+            lambda size: size is not None and not sizes.may_involve(size, repeated)
+        )
+
+    def merge(self, graph: Graph) -> None:
+        """Give the uses of each repeated result to the first. The repeats stay, unused."""
+        firsts: dict[Hashable, Value] = {}
+        derived: set[Value | None] = set()  # from a Shape, and constants
+        for node in graph.nodes:
+            for subgraph in node.subgraphs.values():
+                self.merge(subgraph)
+            key, result = self._key(node, derived), node.output(0)
+            if key is not None and result is not None:
+                derived.add(result)
+                first = firsts.setdefault((key, node.op_type, node.attributes, result.type), result)
+                if first is not result and result.uses and graph not in result.uses:
+                    result.replace_uses(first)
+                    self.count += 1
+
+    def _key(self, node: Node, derived: set[Value | None]) -> Hashable | None:
+        """Return what decides the node's result, besides its operator and its attributes."""
+        if node.domain:
+            return None
+        if node.op_type == "Shape" and (operand := node.input(0)) is not None:
+            shape = types.innermost(operand.type).shape
+            return shape if shape is not None and all(map(self._is_sure, shape)) else operand
+        if node.op_type in _ARITHMETIC and not derived.isdisjoint(node.inputs):
+            keys = tuple(v if v in derived else self._constant(v) for v in node.inputs)
+            return None if None in keys else keys
+        return None
+
+    def _constant(self, value: Value | None) -> Hashable | None:
+        if value is None or value.tensor is None:
+            return None
+        entries, least = self._contents.vector(value), self._least_parameter
+        if entries is None or (value.is_weight and least is not None and len(entries) >= least):
+            return None
+        return value.type, entries
