@@ -13,7 +13,8 @@ from onnx_importer._ops.formulas.rows import by_row_count
 from onnx_importer._ops.loop.parts import counted_loop
 
 _MAX_UNROLLED_ORDER = 4
-_BAND_ROWS = 8
+_PAGE_FLOATS = 1024
+_CACHED_FLOATS = 1 << 20
 
 
 @decomposition("MatMul")
@@ -38,15 +39,25 @@ def one_row_apart(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     rows = left.reshape([count, depth])
 
     def one_row() -> Tensor:
-        if depth % _BAND_ROWS or right.is_computed:
-            return rows.reshape([1, depth]) @ right
-        # A plain product walks down the columns. In bands, it reads in the order of memory.
-        bands = depth // _BAND_ROWS
-        sums = rows.reshape([bands, 1, _BAND_ROWS]) @ right.reshape([bands, _BAND_ROWS, width])
-        return sums.reduce("Sum", [0], keep=False)
+        row = rows.reshape([1, depth])
+        return row @ right if right.is_computed else _in_bands(b, row, right)
 
     result = by_row_count(b, count, one_row, lambda: rows @ right)
     return result.reshape([*outer, width])
+
+
+def _in_bands(b: Builder, row: Tensor, matrix: Tensor) -> Tensor:
+    """A plain product walks down the columns. In bands of rows, it reads in the order of memory."""
+    depth, width = matrix.sizes
+    # Rows that lie whole pages apart compete for one set of the CPU's cache, which holds 8.
+    height = 12 if width % _PAGE_FLOATS and not depth % 12 else 8
+    if depth % height:
+        return row @ matrix
+    bands = depth // height
+    sums = row.reshape([bands, 1, height]) @ matrix.reshape([bands, height, width])
+    if bands * width > _CACHED_FLOATS:
+        return _in_bands(b, b.full([1, bands], 1, row.dtype), sums.reshape([bands, width]))
+    return sums.reduce("Sum", [0], keep=False)
 
 
 @decomposition("MatMulInteger")

@@ -77,10 +77,10 @@ def experts(bits, blocks=(), has_zeros=False, rows="L"):
     return form(label, text, *feeds, constants=arrays, gone="QMoE", atol=1e-3)
 
 
-def decoder(label, depth=256, is_tied=False, cache="present"):
+def decoder(label, depth=256, is_tied=False, cache="present", width=300):
     """A float product beside an attention, whose cache makes the model a decoder."""
     product = "v = Transpose(w)  y = MatMul(x, v)" if is_tied else "y = MatMul(x, w)"
-    weights = floats(300, depth) if is_tied else floats(depth, 300)
+    weights = floats(width, depth) if is_tied else floats(depth, width)
     text = f"""(float[B, L, {depth}] x, float[1, 2, 8] t, float[2, 1, 2, 3, 4] past)
         => (float[] y, float[] {cache}) {{
         {product}
@@ -149,6 +149,8 @@ FORMS = [
     experts(8),
     decoder("one-row"),
     decoder("one-row-without-bands", 250),
+    decoder("one-row-in-tall-bands", 240),
+    decoder("one-row-in-bands-twice", 128, width=65 * 1024),
     decoder("one-row-tied", is_tied=True),
     fourier(1024, 1, "onesided = 1"),
     fourier(600, 2, "inverse = 1", given=[500, 700]),

@@ -104,10 +104,8 @@ def group_query_attention(
             window = scoring.local_window_size
             found = kv_cache.append_in_window(b, past, coding.encode(new), span, window)
         else:
-            # The past is either a buffer with room to spare, or just as long as it needs to be.
-            # As the size of a tensor, the result is known to be the same wherever it is used.
-            slots = b.arange(longest.apply("Max", past.extent(2))).extent(0)
-            found = kv_cache.append(b, past, coding.encode(new), span, slots)
+            room = (past if past_key is None else past_key).extent(2)  # the same for both caches
+            found = kv_cache.append(b, past, coding.encode(new), span, room, longest)
         return found._replace(attended=coding.decode(found.attended, new.dtype))
 
     keys, values = cached(past_key, key, k_scale), cached(past_value, value, v_scale)
@@ -147,7 +145,12 @@ def _as_rows(x: Tensor, kv_heads: int) -> Tensor:
 
 def _scores(query: Tensor, key: Tensor, scoring: _Scoring) -> Tensor:
     """Return [batch, heads, length, slots]."""
-    scores = scaled_scores(_as_rows(query, key.size(1)), key, scoring.scale).cast(T.FLOAT)
+    # With a single batch axis, the product reads the keys where they are, and not from a copy.
+    groups = query.extent(0) * key.size(1)
+    rows, keys = (
+        x.reshape([groups, *x.extents()[2:]]) for x in (_as_rows(query, key.size(1)), key)
+    )
+    scores = scaled_scores(rows, keys, scoring.scale).cast(T.FLOAT)
     if scoring.softcap:
         scores = (scores / scoring.softcap).apply("Tanh") * scoring.softcap
     return scores.reshape([*query.extents()[:3], key.extent(2)])
@@ -173,12 +176,13 @@ def _hidden_keys(places: Tensor, positions: Tensor, totals: Tensor, scoring: _Sc
 
 
 def _softmax(scores: Tensor, head_sink: Tensor | None) -> Tensor:
-    if head_sink is None:
-        return scores.apply("Softmax", axis=3)
-    sink = head_sink.cast(T.FLOAT).along(1, 4)
-    top = scores.reduce("Max", [3]).apply("Max", sink)
+    """For the one row of a step of generation, IREE's own Softmax takes several times as long."""
+    sink = None if head_sink is None else head_sink.cast(T.FLOAT).along(1, 4)
+    top = scores.reduce("Max", [3])
+    top = top if sink is None else top.apply("Max", sink)
     powers = (scores - top).apply("Exp")
-    return powers / (powers.reduce("Sum", [3]) + (sink - top).apply("Exp"))
+    total = powers.reduce("Sum", [3]).plus(None if sink is None else (sink - top).apply("Exp"))
+    return powers * (1 / total)
 
 
 def _mix(weights: Tensor, value: Tensor) -> Tensor:

@@ -25,4 +25,4 @@ def merge_heads(x: Tensor) -> Tensor:
 
 def scaled_scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
     """Return [batch, heads, length, total] for split operands. A scale of 0 is the usual one."""
-    return (query @ key.transpose([0, 1, 3, 2])) * (scale or 1 / math.sqrt(query.size(3)))
+    return (query @ key.move_axis(-1, -2)) * (scale or 1 / math.sqrt(query.size(-1)))

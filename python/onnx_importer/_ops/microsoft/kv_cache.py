@@ -32,17 +32,36 @@ class Cached(NamedTuple):
     positions: Tensor  # [batch or 1, its slots], with a slot that holds nothing past the total
 
 
-def append(b: Builder, past: Tensor, new: Tensor, span: Span, slots: Extent) -> Cached:
-    """Gathering is slow, so the slots that every sample keeps are copied. Mostly that is all."""
-    earliest = span.starts.reduce("Min", [0, 1], keep=False).apply("Min", past.extent(2))
-    kept = b.arange(earliest).extent(0)
-    rest, starts = past.slice(2, kept), span.starts - kept
-    slot = b.arange(slots - b.as_tensor(kept)).unsqueeze(0)
-    source = (slot < starts).where(slot, slot - starts + rest.extent(2))
-    tail = _pick(b, b.concat([rest, new], 2), source, slot < starts + new.extent(2))
-    batch, heads, _, width = new.extents()
+def append(
+    b: Builder, past: Tensor, new: Tensor, span: Span, room: Extent, longest: Tensor
+) -> Cached:
+    """Gathering is slow, so the slots that every sample keeps are copied. Mostly that is all.
+
+    The past has `room` slots: it is a buffer with some to spare, or just as long as it needs to be.
+    """
+    batch, heads, length, width = new.extents()
+    if past.shape[3] != new.shape[3]:  # the model builder leaves it dynamic, which is slow to copy
+        past = past.reshape([past.extent(0), heads, past.extent(2), width])
+    needed = _as_size(b, longest)
+    slots = _as_size(b, needed + room - _lesser_size(needed, room))
+    kept = _lesser_size(_as_size(b, span.starts.reduce("Min", [0, 1], keep=False)), room)
+    starts, slot = span.starts - kept, b.arange(slots - kept).unsqueeze(0)
+    source = (slot < starts).where(slot, slot - starts + (room - kept))
+    joined = b.concat([past.slice(2, kept, room), new], 2)
+    tail = _pick(b, joined, source, slot < starts + length, room - kept + length)
     present = b.concat([past.slice(2, 0, kept), tail], 2).reshape([batch, heads, slots, width])
     return Cached(present, present, b.arange(slots).unsqueeze(0))
+
+
+def _as_size(b: Builder, number: Tensor) -> Tensor:
+    """As the size of a tensor, a number is known to be the same wherever it is used."""
+    return b.as_tensor(b.arange(number).extent(0))
+
+
+def _lesser_size(first: Tensor, second: Extent) -> Tensor:
+    """Plain arithmetic stays on the host. After a Min, each layer would wait for the device."""
+    is_first = 1 // (first // (second + 1) + 1)
+    return (first - second) * is_first + second
 
 
 def append_in_window(b: Builder, past: Tensor, new: Tensor, span: Span, window: int) -> Cached:
@@ -60,11 +79,13 @@ def append_in_window(b: Builder, past: Tensor, new: Tensor, span: Span, window: 
     source = (after < span.starts).where(after - before, after - span.starts + capacity)
     old = (before + slot < span.starts).where(before + slot, span.totals)
     positions = b.concat([old, span.starts + b.arange(new.extent(2))], 1)
-    return Cached(_pick(b, joined, source, after < span.totals), joined, positions)
+    return Cached(
+        _pick(b, joined, source, after < span.totals, joined.extent(2)), joined, positions
+    )
 
 
-def _pick(b: Builder, joined: Tensor, source: Tensor, is_filled: Tensor) -> Tensor:
-    batch, heads, count, width = joined.extents()
+def _pick(b: Builder, joined: Tensor, source: Tensor, is_filled: Tensor, count: Extent) -> Tensor:
+    batch, heads, _, width = joined.extents()
     indices = source.clamp(0, count - 1).unsqueeze(1, 3)
     indices = indices.expand([batch, heads, source.extent(1), width])
     return is_filled.unsqueeze(1, 3).where(b.op("GatherElements", joined, indices, axis=2), 0)
