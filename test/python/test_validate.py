@@ -233,6 +233,29 @@ def test_a_flipped_rounding_is_told_from_a_fault(monkeypatch, nudge, passes):
     assert ("flipped" in lines[0]) == passes
 
 
+@pytest.mark.parametrize(("factor", "passes"), [(1.0002, True), (1.1, False)])
+def test_flips_inside_a_quantized_lstm_are_told_from_a_fault(monkeypatch, factor, passes):
+    text = """(float[40, 8, 16] x) => (float[40, 1, 8, 16] y) {
+        y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 16>(x, w, r, "", "", "", "", "",
+            scale, zero, other, zero)
+    }"""
+    rng, scale = np.random.default_rng(0), np.float32([0.004])
+    w, r = rng.integers(-64, 64, (2, 1, 16, 64), np.int8)
+    model = parse(text, other=scale, scale=scale, zero=np.int8([0]), w=w, r=r)
+
+    def imported(source, options, report):
+        other = onnx.load(source) if isinstance(source, Path) else copy.deepcopy(source)
+        other.graph.initializer[0].CopyFrom(numpy_helper.from_array(scale * factor, "other"))
+        return run_pipeline(other, options, report)
+
+    monkeypatch.setattr(probes, "run_pipeline", imported)
+    feeds, lines = {"x": rng.standard_normal((40, 8, 16), np.float32)}, []
+    ours = imported(model, ImportOptions(), Report())
+    result = validate(model, ours, ImportOptions(), Checks([feeds]), show=lines.append)
+    assert result.passed == passes
+    assert ("flipped" in lines[0]) == passes
+
+
 def test_recorded_outputs_are_the_reference(work):
     model = parse("(float[N] a, float[N] b) => (float[] y) { y = Sub(a, b) }")
     (folder := work / "test_data_set_0").mkdir()

@@ -24,6 +24,7 @@ from onnx_importer._validate.runner import Runner
 Judge = Callable[[str, RawResult, Array], Difference]  # given a value's name
 _QUANTIZERS = ("Quantize", "QLinear", "QGemm", "QEmbed", "DynamicQuantize")
 _FLIPPED_SHARE = 0.02
+_RECURRENT_SHARE = 2 / 255  # of the largest value: one step of a state that has both signs
 
 
 def has_quantizers(graph: GraphProto) -> bool:
@@ -90,6 +91,10 @@ class Probes:
 
     def _has_flips(self, name: str, actual: Array, expected: Array) -> bool:
         node, dtype = self._inner[name]
+        if node.op_type == "DynamicQuantizeLSTM" and actual.shape == expected.shape:
+            # It rounds its state in every step, where no probe reaches.
+            bound = _RECURRENT_SHARE * np.abs(expected).max(initial=0)
+            return bool(np.abs(actual - expected).max(initial=0) <= bound)
         # A plain quantizer has had the very same numbers, so only a wrong rule can differ.
         may_differ = node in self._quantizers and node.op_type != "QuantizeLinear"
         if not may_differ or not DTYPES[dtype].is_integer or actual.shape != expected.shape:
