@@ -115,6 +115,15 @@ def test_seeded_inputs_suit_a_decoder():
     )
 
 
+def test_a_seeded_cache_has_the_width_of_the_heads():
+    model = parse("""(float[1, 1, 64] x, float[1, 1, past, width] past_key,
+        float[1, 1, past, width] past_value, int32[1] last, int32 total) => (float[] y) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>
+            (x, "", "", past_key, past_value, last, total)
+    }""")
+    assert {feeds["past_key"].shape[3] for feeds in seeded(model, lambda _: True)} == {16}
+
+
 def test_seeded_sizes_grow_until_the_model_runs():
     model = parse("(float[batch, samples] x) => (float[] y) { y = Neg(x) }")
     lengths = [feeds["x"].shape[1] for feeds in seeded(model, lambda f: f["x"].shape[1] >= 400)]

@@ -2,8 +2,8 @@
 
 Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
 as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run,
-"check": "no" for one that onnx's checker refuses, and "hangs": "yes" for one that never compiles.
-"constants" names the inputs that stand for initializers too large to write out.
+"check": "no" for one that onnx's checker refuses, and "hangs" names a CPU for which it never
+compiles. "constants" names the inputs that stand for initializers too large to write out.
 """
 
 import atexit
@@ -54,7 +54,7 @@ class Witness:
         self.model = parser.parse_model((DIRECTORY / f"{limit.id}.onnxtxt").read_text())
         notes = {entry.key: entry.value for entry in self.model.metadata_props}
         self.check = notes.pop("check", "yes") == "yes"
-        self.hangs = notes.pop("hangs", "no") == "yes"
+        self.hangs_for = notes.pop("hangs", "")
         is_onnx = notes.pop("reference", "") == "onnx"
         self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
         constants, graph = notes.pop("constants", "").split(), self.model.graph
@@ -75,12 +75,14 @@ class Witness:
         """Compile and run it, and return how that went, with the details."""
         expected = self.reference(self.model, self.feeds)
         imported = self.imported(target, with_limit=with_limit)
-        seconds = _HANG_SECONDS if self.hangs and not with_limit else _TIMEOUT
         with tempfile.TemporaryDirectory() as directory:
             module, binary = Path(directory, "module.mlir"), Path(directory, "module.vmfb")
             imported.write(Request(module))
             try:
-                compile_module(target, module, binary, seconds)
+                if self.hangs_for and not with_limit:
+                    flag = f"--iree-llvmcpu-target-cpu={self.hangs_for}"
+                    compile_module(target, module, binary, _HANG_SECONDS, [flag])
+                compile_module(target, module, binary, _TIMEOUT)
                 results = _run(binary, list(self.feeds.values()))
             except OnnxImportError as error:
                 return FAILS, str(error)

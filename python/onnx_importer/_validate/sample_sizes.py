@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import Node
+from onnx_importer._graph.nodes import Node, Value
 from onnx_importer._validate.input_sets import input_types
 
 _MAX_ELEMENTS = 1 << 24
@@ -120,9 +120,24 @@ def _value_of(formula: str, sizes: Mapping[str, int]) -> int:
     return max(total, 0)
 
 
+def _shape_of(value: Value) -> types.Shape:
+    return types.innermost(value.type).shape or ()
+
+
+def _made_static_by(reshape: Node) -> list[tuple[types.Dim, types.Dim]]:
+    """Return the old and new sizes, if a Reshape only gives dynamic ones a number."""
+    data = reshape.input(0)
+    if data is not None and data.producer is not None and data.producer.is_op("Flatten"):
+        data = data.producer.input(0)
+    old, new = () if data is None else _shape_of(data), _shape_of(reshape.results[0])
+    changes = [pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]]
+    only_fixes = all(isinstance(after, int) and not isinstance(b, int) for b, after in changes)
+    return changes if only_fixes and len(old) == len(new) else []
+
+
 def _required_by(node: Node) -> Iterator[tuple[str, int]]:
     """Yield the sizes that a node's other operands dictate."""
-    shapes = [types.innermost(v.type).shape or () for v in node.inputs if v is not None]
+    shapes = [_shape_of(value) for value in node.inputs if value is not None]
     pairs: list[tuple[types.Dim, types.Dim]] = []
     if len(shapes) < 2 or not shapes[0]:
         return
@@ -133,6 +148,8 @@ def _required_by(node: Node) -> Iterator[tuple[str, int]]:
     elif node.is_op("Concat") and len(shapes[0]) == len(shapes[1]):
         axis = node.attr("axis", 0) % len(shapes[0])
         pairs = [pair for i, pair in enumerate(zip(*shapes[:2], strict=True)) if i != axis]
+    elif node.is_op("Reshape"):
+        pairs = _made_static_by(node)
     for first, second in pairs:
         for one, other in ((first, second), (second, first)):
             if isinstance(label := types.label_of(one), str) and isinstance(other, int):

@@ -106,8 +106,8 @@ LIMITS = (
     Limit(
         id="tosa-shift",
         on=operators("BitShift"),
-        effect=Effect.WRONG_NUMBERS,
-        why="a shift is signed",
+        effect=Effect.FAILS,
+        why="unsigned shifts are lacking",
         fixes=[words.shift_by_powers],
     ),
     Limit(

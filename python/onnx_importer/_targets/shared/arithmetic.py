@@ -11,7 +11,7 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
 from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._ops import arithmetic, elementary, opset, words
+from onnx_importer._ops import arithmetic, elementary, words
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._targets.shared.element_types import UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
@@ -171,13 +171,5 @@ LIMITS = (
         why="there is no fmod for doubles",
         when=lambda n: n.x.dtype == T.DOUBLE and not n.attr("fmod", 0),
         fixes=[arithmetic.remainder_of_doubles],
-    ),
-    Limit(
-        id="clip-old-form",
-        on=operators("Clip"),
-        effect=Effect.FAILS,
-        why="bounds that are attributes need static sizes",
-        when=lambda n: n.opset < 11 and not n.x.is_static,
-        fixes=[opset.raise_to(11)],
     ),
 )
