@@ -1,9 +1,9 @@
 """Runs the witness of a limit: a small model, in witnesses/ID.onnxtxt, that meets it.
 
 Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
-as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run,
-"check": "no" for one that onnx's checker refuses, and "hangs" names a CPU for which it never
-compiles. "constants" names the inputs that stand for initializers too large to write out.
+as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run, and
+"check": "no" for one that onnx's checker refuses. "constants" names the inputs that stand for
+initializers too large to write out.
 """
 
 import atexit
@@ -26,7 +26,6 @@ from onnx_importer._write import Request
 
 DIRECTORY = Path(__file__).with_name("witnesses")
 _TIMEOUT = 300
-_HANG_SECONDS = 30  # without its limit, for a witness that says it hangs
 MATCHES, FAILS, WRONG_NUMBERS = "matches", "fails", "gives wrong numbers"
 
 
@@ -54,7 +53,6 @@ class Witness:
         self.model = parser.parse_model((DIRECTORY / f"{limit.id}.onnxtxt").read_text())
         notes = {entry.key: entry.value for entry in self.model.metadata_props}
         self.check = notes.pop("check", "yes") == "yes"
-        self.hangs_for = notes.pop("hangs", "")
         is_onnx = notes.pop("reference", "") == "onnx"
         self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
         constants, graph = notes.pop("constants", "").split(), self.model.graph
@@ -79,9 +77,6 @@ class Witness:
             module, binary = Path(directory, "module.mlir"), Path(directory, "module.vmfb")
             imported.write(Request(module))
             try:
-                if self.hangs_for and not with_limit:
-                    flag = f"--iree-llvmcpu-target-cpu={self.hangs_for}"
-                    compile_module(target, module, binary, _HANG_SECONDS, [flag])
                 compile_module(target, module, binary, _TIMEOUT)
                 results = _run(binary, list(self.feeds.values()))
             except OnnxImportError as error:

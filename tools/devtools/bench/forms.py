@@ -124,6 +124,11 @@ def recurrent() -> Form:
     return Form(model, {label: {"x": _noise(*sizes, 256)} for label, sizes in sets.items()})
 
 
+def global_pool() -> Form:
+    text = "(float[B, 256, H, W] x) => (float[B, 256, 1, 1] y) { y = GlobalAveragePool(x) }"
+    return Form(parse(text), {"256 planes of 56 by 56": {"x": _noise(1, 256, 56, 56)}})
+
+
 def fourier() -> Form:
     model = parse("(float[B, 16384, 1] x) => (float[B, 16384, 2] y) { y = DFT(x) }")
     return Form(model, {"16,384 points": {"x": _noise(1, 16384, 1)}})
@@ -179,6 +184,7 @@ FORMS: dict[str, Callable[[], Form]] = {
     "GroupQueryAttention": attention,
     "Loop with a scan output": scan_outputs,
     "LSTM of 256": recurrent,
+    "GlobalAveragePool": global_pool,
     "DFT": fourier,
     "STFT": spectrogram,
     "NonMaxSuppression": suppression,

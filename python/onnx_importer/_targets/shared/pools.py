@@ -108,8 +108,8 @@ LIMITS = (
     Limit(
         id="global-pool-dynamic",
         on=operators("GlobalAveragePool GlobalLpPool GlobalMaxPool"),
-        effect=Effect.FAILS,
-        why="a window of dynamic size can hang the compiler",
+        effect=Effect.SLOW,
+        why="a window of dynamic size is not made a reduction, and takes long to compile",
         when=has_dynamic_extent,
         fixes=[pool.as_reduction],
     ),
