@@ -171,13 +171,23 @@ class Builder:
 
     def packed_bytes(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
         """Return a 4-bit constant's bytes, unread. As a parameter they have the same key."""
+        return self._same_bytes(tensor, TensorProto.UINT8, dims)
+
+    def reshaped(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
+        """An inline constant is one again, which spares the compiler a copy of it."""
+        source = tensor.source
+        if not source.is_literal or source.may_be_parameter:
+            return tensor.reshape(dims)
+        return self._same_bytes(source, source.dtype, dims)
+
+    def _same_bytes(self, tensor: Tensor, dtype: int, dims: Sequence[int]) -> Tensor:
         assert tensor.value.tensor is not None
         copy = TensorProto()
         copy.CopyFrom(tensor.value.tensor)
-        copy.data_type, copy.dims[:] = TensorProto.UINT8, dims
-        packed = self._literal(make_attributes({"value": copy}))
-        packed.value.name, packed.value.is_weight = tensor.value.name, tensor.value.is_weight
-        return packed
+        copy.data_type, copy.dims[:] = dtype, dims
+        result = self._literal(make_attributes({"value": copy}))
+        result.value.name, result.value.is_weight = tensor.value.name, tensor.value.is_weight
+        return result
 
     def as_tensor(self, extent: Extent) -> Tensor:
         return extent if isinstance(extent, Tensor) else self.const(extent)

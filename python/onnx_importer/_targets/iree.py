@@ -10,7 +10,7 @@ import math
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation
-from onnx_importer._ops import blocked_matmul, linear_algebra, reshape
+from onnx_importer._ops import blocked_matmul, conv_product, linear_algebra, reshape
 from onnx_importer._ops.formulas.quantization import exact_runs
 from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS
 from onnx_importer._ops.microsoft import block_quantized, quantized
@@ -23,6 +23,12 @@ _INTEGER_PRODUCTS = {
     "MatMulIntegerToFloat": (0, 1, 4, 5),
     "QLinearMatMul": (0, 3, 2, 5),
 }
+
+# A Conv with fewer multiplications for each image takes under a millisecond in any form.
+_LEAST_CONV_WORK = 1 << 20
+# The most elements that the windows of one image may hold, and those of one channel. A Conv that
+# IREE vectorizes gains only while its windows stay in the CPU's cache.
+_MOST_COLUMNS, _MOST_TAPS, _MOST_TAPS_IF_VECTORIZED = 1 << 24, 1 << 20, 1 << 16
 
 
 def _is_exact_in_floats(n: Operation) -> bool:
@@ -41,6 +47,24 @@ def _often_has_one_row(n: Operation) -> bool:
         return False
     # The static sizes of the rows are all 1, and some size is dynamic.
     return {size if isinstance(size, int) else None for size in n.x.shape[:-1]} - {1} == {None}
+
+
+def _is_faster_as_product(n: Operation) -> bool:
+    """With a dynamic plane, nothing would bound the memory that the windows take."""
+    weights = n.operand(1).source
+    if n.attr("group", 1) != 1 or not weights.is_literal or weights.dtype != T.FLOAT:
+        return False
+    if not all(isinstance(size, int) for size in (*n.x.shape[1:], *n.y.shape[1:])):
+        return False
+    filters, channels, *kernel = weights.sizes
+    taps = math.prod([*kernel, *map(n.y.size, range(2, n.y.rank))])
+    if filters * channels * taps < _LEAST_CONV_WORK:
+        return False
+    if conv_product.is_pointwise(n):
+        return True
+    is_vectorized = n.y.size(-1) % 4 == 0 and max(n.attr("strides", ()), default=1) == 1
+    most = _MOST_TAPS_IF_VECTORIZED if is_vectorized else _MOST_TAPS
+    return taps <= most and channels * taps <= _MOST_COLUMNS
 
 
 LIMITS = (
@@ -84,6 +108,14 @@ LIMITS = (
         when=_often_has_one_row,
         fixes=[linear_algebra.one_row_apart],
         is_corrected_around=True,
+    ),
+    Limit(
+        id="conv-direct",
+        on=operators("Conv"),
+        effect=Effect.SLOW,
+        why="it is slower than a matrix product, and far slower with a stride or an odd width",
+        when=_is_faster_as_product,
+        fixes=[conv_product.as_product],
     ),
     Limit(
         id="integer-product-width",

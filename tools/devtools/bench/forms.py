@@ -124,6 +124,14 @@ def recurrent() -> Form:
     return Form(model, {label: {"x": _noise(*sizes, 256)} for label, sizes in sets.items()})
 
 
+def convolution() -> Form:
+    text = """(float[B, 256, 14, 14] x) => (float[B, 256, 14, 14] y) {
+        y = Conv<pads = [1, 1, 1, 1]>(x, w)
+    }"""
+    model = parse(text, w=_noise(256, 256, 3, 3))
+    return Form(model, {"256 planes of 14 by 14": {"x": _noise(1, 256, 14, 14)}})
+
+
 def global_pool() -> Form:
     text = "(float[B, 256, H, W] x) => (float[B, 256, 1, 1] y) { y = GlobalAveragePool(x) }"
     return Form(parse(text), {"256 planes of 56 by 56": {"x": _noise(1, 256, 56, 56)}})
@@ -184,6 +192,7 @@ FORMS: dict[str, Callable[[], Form]] = {
     "GroupQueryAttention": attention,
     "Loop with a scan output": scan_outputs,
     "LSTM of 256": recurrent,
+    "Conv, 3 by 3": convolution,
     "GlobalAveragePool": global_pool,
     "DFT": fourier,
     "STFT": spectrogram,
