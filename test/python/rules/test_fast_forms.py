@@ -70,11 +70,25 @@ def experts(bits, blocks=(), has_zeros=False, rows="L"):
         y = com.microsoft.QMoE<k = 2, activation_type = "swiglu", swiglu_fusion = 1,
             expert_weight_bits = {bits}{block_size}>(x, router, a, sa, ca, b, sb, cb{zeros})
     }}"""
-    feeds = (
-        {"x": floats(n, 256), "router": floats(n, 3)} for n in ([1, 5] if rows == "L" else [1])
-    )
     label = f"experts-{bits}-{blocks}-{has_zeros}-{rows}"
+    feeds = routings(3)[: None if rows == "L" else 1]
     return form(label, text, *feeds, constants=arrays, gone="QMoE", atol=1e-3)
+
+
+def float_experts(routed="L"):
+    text = f"""(float[L, 256] x, float[{routed}, 6] router) => (float[] y) {{
+        y = com.microsoft.MoE<k = 2, activation_type = "relu">(x, router, a, ca, b, cb)
+    }}"""
+    arrays = {name: floats(6, 256, 256) / 16 for name in "ab"}
+    arrays |= {name: floats(6, 256) for name in ("ca", "cb")}
+    feeds = (given for given in routings(6) if routed in ("L", len(given["x"])))
+    return form(f"float-experts-{routed}", text, *feeds, constants=arrays, gone="MoE", atol=1e-3)
+
+
+def routings(count):
+    """One token, a few, many, and many that all choose the same experts."""
+    routers = [*(floats(n, count) for n in (1, 2, 37)), np.tile(floats(count), (9, 1))]
+    return [{"x": floats(len(router), 256), "router": router} for router in routers]
 
 
 def decoder(label, depth=256, is_tied=False, cache="present", width=300):
@@ -147,6 +161,8 @@ FORMS = [
     experts(4, [8], has_zeros=True),
     experts(4, rows="1"),
     experts(8),
+    float_experts(),
+    float_experts(routed=9),
     decoder("one-row"),
     decoder("one-row-without-bands", 250),
     decoder("one-row-in-tall-bands", 240),

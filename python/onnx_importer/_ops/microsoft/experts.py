@@ -1,6 +1,7 @@
 """MoE and QMoE, which send each token through a few of many small networks.
 
-Only the experts that some token has chosen are read, and every token goes through each of those.
+Only the experts that some token has chosen are read. With a dynamic number of tokens, a large one
+runs on its own tokens alone. Otherwise it runs on all, which keeps static sizes static.
 """
 
 from __future__ import annotations
@@ -54,10 +55,11 @@ class _Layer(NamedTuple):
 
     @property
     def is_large(self) -> bool:
-        """Whether it is packed, and an expert's matrix is worth a form for one row."""
-        if self.scales is None or not self.weights.is_static:
+        """Whether an expert's matrix is worth separate forms for one token and for many."""
+        if not self.weights.is_static:
             return False
-        return math.prod(self.weights.sizes[1:]) * 8 // self.bits >= LARGE_MATRIX_ELEMENTS
+        fields = 1 if self.scales is None else 8 // self.bits
+        return math.prod(self.weights.sizes[1:]) * fields >= LARGE_MATRIX_ELEMENTS
 
     def _packed(self, scales: Tensor, experts: Tensor) -> PackedMatrix:
         def by_block(table: Tensor) -> Tensor:
@@ -164,14 +166,21 @@ def _mix(
 ) -> Tensor:
     if settings.k < 1:
         raise InvalidNodeError("k must be positive")
-    tokens = product(x.extents()[:-1])
+    tokens = shares.size(0) if shares.is_static else product(x.extents()[:-1])
     rows = x.reshape([tokens, x.extent(-1)])
 
-    def mixed(rows: Tensor, shares: Tensor) -> Tensor:
-        experts, mixing = _chosen(b, shares, rows.extent(0) * settings.k)
+    def networks(rows: Tensor, experts: Tensor) -> Tensor:
         linear = None if third is None else third.apply(rows, experts)
-        outputs = second.apply(_activate(b, first.apply(rows, experts), linear, settings), experts)
-        return (outputs.cast(T.FLOAT) * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
+        hidden = _activate(b, first.apply(rows, experts), linear, settings)
+        return second.apply(hidden, experts).cast(T.FLOAT)
+
+    def mixed(rows: Tensor, shares: Tensor, has_queues: bool = False) -> Tensor:
+        experts, mixing = _chosen(b, shares, rows.extent(0) * settings.k)
+        if has_queues:
+            outputs = _by_queues(b, rows, ~mixing.equals(0), lambda own: networks(own, experts))
+        else:
+            outputs = networks(rows, experts)
+        return (outputs * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
 
     def of_one_token() -> Tensor:
         return mixed(rows.reshape([1, rows.extent(1)]), shares.reshape([1, shares.extent(1)]))
@@ -179,7 +188,7 @@ def _mix(
     if isinstance(tokens, int) or b.node.is_repeated or not first.is_large:
         result = mixed(rows, shares)
     else:
-        result = by_row_count(b, tokens, of_one_token, lambda: mixed(rows, shares))
+        result = by_row_count(b, tokens, of_one_token, lambda: mixed(rows, shares, has_queues=True))
     return result.cast(x.dtype).reshape(x.extents())
 
 
@@ -193,6 +202,24 @@ def _chosen(b: Builder, shares: Tensor, most: Extent) -> tuple[Tensor, Tensor]:
     is_here = is_chosen & places.unsqueeze(1).equals(ranks)
     experts = is_here.where(numbers, 0).reduce("Sum", [1], keep=False)
     return experts, is_here.cast(T.FLOAT) @ shares.transpose([1, 0])
+
+
+def _by_queues(
+    b: Builder, rows: Tensor, is_sent: Tensor, run: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Run each expert on its own tokens alone, padded to as many as the busiest one has.
+
+    `is_sent` is [experts, tokens]. Return [experts, tokens, outputs], with 0 where it is false.
+    """
+    ones = is_sent.cast(T.INT64)
+    places = b.op("CumSum", ones, 1) - ones
+    length = ones.reduce("Sum", [1], keep=False).reduce("Max", [0], keep=False).apply("Max", 1)
+    is_here = is_sent.unsqueeze(1) & places.unsqueeze(1).equals(b.arange(length).unsqueeze(1))
+    queues = is_here.where(b.arange(rows.extent(0)), 0).reduce("Sum", [2], keep=False)
+    outputs = run(rows.take(queues, 0))
+    starts = b.arange(is_sent.extent(0)).unsqueeze(1) * length
+    flat = outputs.reshape([product(outputs.extents()[:2]), outputs.extent(2)])
+    return is_sent.unsqueeze(2).where(flat.take(is_sent.where(starts + places, 0), 0), 0)
 
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
