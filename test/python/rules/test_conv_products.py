@@ -74,6 +74,15 @@ def test_shared_operands_and_an_infinity_that_must_not_reach_the_padding():
     assert not has_conv(assert_matches(model, random_feeds(model, x=x), atol=1e-3))
 
 
+def test_a_large_weight_in_two_shapes_is_written_once(work):
+    text = """(float[B, 512, 3, 3] x, float[B, 512, H, W] other) => (float[] y, float[] z) {
+        y = Conv(x, w)  z = Conv(other, w)
+    }"""
+    model = parse(text, w=floats(512, 512, 1, 1) / 16)
+    assert_matches(model).save("model.mlirbc")
+    assert 1 << 20 < (work / "model.mlirbc").stat().st_size < 2 << 20
+
+
 def test_a_parameter_keeps_its_key_and_shape(work):
     result = import_model(convolutions(GEOMETRIES[:1]), ImportOptions(externalize_params=True))
     result.save("model.mlir", parameters="model.safetensors")
