@@ -162,32 +162,32 @@ class Builder:
 
     def reinterpreted(self, tensor: Tensor, dtype: int) -> Tensor:
         """Return integers as another type of their width. A constant is one again, unread."""
-        if (stored := tensor.value.tensor) is None:
+        if not tensor.is_literal:
             return tensor.cast(dtype)
-        copy = TensorProto()
-        copy.CopyFrom(stored)
-        copy.data_type = dtype
-        return self._literal(make_attributes({"value": copy}))
+        return self._same_bytes(tensor, dtype, tensor.sizes)
 
     def packed_bytes(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
         """Return a 4-bit constant's bytes, unread. As a parameter they have the same key."""
-        return self._same_bytes(tensor, TensorProto.UINT8, dims)
+        return self._same_weight(tensor, TensorProto.UINT8, dims)
 
     def reshaped(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
         """An inline constant is one again, which spares the compiler a copy of it."""
         source = tensor.source
         if not source.is_literal or source.may_be_parameter:
             return tensor.reshape(dims)
-        return self._same_bytes(source, source.dtype, dims)
+        return self._same_weight(source, source.dtype, dims)
+
+    def _same_weight(self, tensor: Tensor, dtype: int, dims: Sequence[int]) -> Tensor:
+        result = self._same_bytes(tensor, dtype, dims)
+        result.value.name, result.value.is_weight = tensor.value.name, tensor.value.is_weight
+        return result
 
     def _same_bytes(self, tensor: Tensor, dtype: int, dims: Sequence[int]) -> Tensor:
         assert tensor.value.tensor is not None
         copy = TensorProto()
         copy.CopyFrom(tensor.value.tensor)
         copy.data_type, copy.dims[:] = dtype, dims
-        result = self._literal(make_attributes({"value": copy}))
-        result.value.name, result.value.is_weight = tensor.value.name, tensor.value.is_weight
-        return result
+        return self._literal(make_attributes({"value": copy}))
 
     def as_tensor(self, extent: Extent) -> Tensor:
         return extent if isinstance(extent, Tensor) else self.const(extent)

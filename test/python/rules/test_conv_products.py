@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from models import operators, parse
+from models import floats, operators, parse
 from numeric import assert_matches, random_feeds
 from onnx_importer import ImportOptions, import_model
-
-RNG = np.random.default_rng(0)
 
 # The data's sizes but the batch, the kernel, and the attributes.
 GEOMETRIES = [
@@ -26,10 +24,6 @@ GEOMETRIES = [
 ]
 
 
-def floats(*shape):
-    return RNG.standard_normal(shape, np.float32)
-
-
 def convolutions(geometries, batch="B"):
     inputs, nodes, constants = [], [], {}
     for i, (sizes, kernel, attributes) in enumerate(geometries):
@@ -42,7 +36,7 @@ def convolutions(geometries, batch="B"):
 
 
 def batch_of(count, geometries):
-    return {f"x{i}": floats(count, *sizes) for i, (sizes, *_) in enumerate(geometries)}
+    return {f"x{i}": floats(count, *sizes, seed=1) for i, (sizes, *_) in enumerate(geometries)}
 
 
 def has_conv(result):
@@ -69,7 +63,7 @@ def test_shared_operands_and_an_infinity_that_must_not_reach_the_padding():
     }"""
     weights = np.abs(floats(32, 32, 3, 3)) / 16
     model = parse(text, w=weights, b=floats(32), column=floats(32, 1, 1))
-    x = floats(2, 32, 14, 14)
+    x = floats(2, 32, 14, 14, seed=1)
     x[0, 0, -1, -1] = np.inf
     assert not has_conv(assert_matches(model, random_feeds(model, x=x), atol=1e-3))
 
