@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
 from onnx_importer._graph.model import Model
 from onnx_importer._infer import Inference
-from onnx_importer._legalize import dynamic_sizes, legalize, warn_of_findings, warn_of_types
+from onnx_importer._legalize import dynamic_sizes, legalize, report_findings, warn_of_types
 from onnx_importer._load import load
 from onnx_importer._prepare import prepare
 from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
@@ -107,7 +107,7 @@ def _import(file: ModelFile, options: ImportOptions, report: Report, target: Tar
     with report.stage("emit"):
         placement = plan_placement(model, options, report)
         emitted = emit_skeleton(model, placement)
-        warn_of_findings(findings, model, options, report)
+        report_findings(findings, model, options, report)
         warn_of_types(model, target, placement.parameters, report)
     if options.strict:
         _refuse_warnings(report)

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "onnx_importer"]
 
@@ -33,3 +34,9 @@ def run(*arguments, status=0, **settings):
     assert process.returncode == status, errors
     assert b"Traceback" not in errors
     return output, errors.decode()
+
+
+def has_avx2():
+    """Tell whether this machine runs code that is compiled for a Haswell."""
+    features = Path("/proc/cpuinfo")
+    return features.exists() and {"avx2", "bmi2", "fma"} <= set(features.read_text().split())

@@ -3,6 +3,7 @@
 import pytest
 
 from onnx_importer._targets import ALL_LIMITS, TARGETS, Effect
+from processes import has_avx2
 from witness import DIRECTORY, FAILS, MATCHES, WRONG_NUMBERS, Witness
 
 each_limit = pytest.mark.parametrize("limit", ALL_LIMITS, ids=lambda limit: limit.id)
@@ -36,6 +37,14 @@ def test_limit_is_needed_and_its_fix_matches(limit):
     witness, outcomes = Witness(limit), []
     if limit.effect is Effect.SLOW:  # the benchmark shows that it is needed
         assert witness.outcome("iree", with_limit=True) == (MATCHES, "")
+        return
+    if witness.cpu is not None and not has_avx2():
+        pytest.skip(f"this CPU cannot run code for {witness.cpu}")
+    if limit.effect is Effect.UNCHECKED:
+        assert witness.outcome("iree", with_limit=False)[0] != MATCHES
+        outcome, details = witness.outcome("iree", with_limit=True)
+        assert outcome == FAILS
+        assert " node 'y': " in details
         return
     for target in ("iree", "linalg") if None in having(limit) else ("linalg", *having(limit)):
         outcome, details = witness.outcome(target, with_limit=False)

@@ -3,7 +3,7 @@
 Its inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
 as JSON instead. "reference": "onnx" is for a model that ONNX Runtime cannot run, and
 "check": "no" for one that onnx's checker refuses. "constants" names the inputs that stand for
-initializers too large to write out.
+initializers too large to write out, and "cpu" one whose code has the fault.
 """
 
 import atexit
@@ -55,8 +55,12 @@ class Witness:
         self.check = notes.pop("check", "yes") == "yes"
         is_onnx = notes.pop("reference", "") == "onnx"
         self.reference = evaluator_outputs if is_onnx else onnxruntime_outputs
+        self.cpu = notes.pop("cpu", None)
         constants, graph = notes.pop("constants", "").split(), self.model.graph
         self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
+        for value in (value for value in graph.input if not self.feeds[value.name].size):
+            dims = value.type.tensor_type.shape.dim  # JSON has no shape for what is empty
+            self.feeds[value.name] = self.feeds[value.name].reshape([d.dim_value for d in dims])
         for name in constants:
             graph.input.remove(next(value for value in graph.input if value.name == name))
             graph.initializer.append(numpy_helper.from_array(self.feeds.pop(name), name))
@@ -77,7 +81,8 @@ class Witness:
             module, binary = Path(directory, "module.mlir"), Path(directory, "module.vmfb")
             imported.write(Request(module))
             try:
-                compile_module(target, module, binary, _TIMEOUT)
+                flags = [] if self.cpu is None else [f"--iree-llvmcpu-target-cpu={self.cpu}"]
+                compile_module(target, module, binary, _TIMEOUT, flags)
                 results = _run(binary, list(self.feeds.values()))
             except OnnxImportError as error:
                 return FAILS, str(error)

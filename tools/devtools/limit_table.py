@@ -14,7 +14,7 @@ _HEADER = """# Limits of the back ends
 `tools/list-limits` generates this page. A limit is a form of node that a back end mishandles. Its
 id is the `code` of its notes and warnings, and names its witness in `test/python/witnesses`: a
 small model that shows the fault. A fix is a decomposition in `python/onnx_importer/_ops`. Without
-one, or if it declines, the import warns.
+one, or if it declines, the import warns, or fails if the numbers would be wrong.
 
 "torch-mlir" stands for the targets `linalg`, `tosa` and `stablehlo`. The default heeds the limits
 of `iree` and of `linalg`.
@@ -28,6 +28,7 @@ _EFFECTS = {
     Effect.IREE_ONLY: "fails",
     Effect.FAILS: "fails",
     Effect.WRONG_NUMBERS: "wrong numbers",
+    Effect.UNCHECKED: "needs a check",
     Effect.SLOW: "slow",
 }
 

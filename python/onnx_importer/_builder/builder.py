@@ -6,7 +6,7 @@ them. Each new node is upgraded to the model's opset and typed at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -23,7 +23,7 @@ from onnx_importer._builder.refusals import (
 from onnx_importer._builder.tensor import Extent, Tensor
 from onnx_importer._graph.attributes import Attributes, constant_attributes, make_attributes
 from onnx_importer._graph.editing import Cloner
-from onnx_importer._graph.nodes import NO_SUBGRAPHS, Graph, Node, Value
+from onnx_importer._graph.nodes import ASSERT_EQUAL, NO_SUBGRAPHS, Graph, Node, Value, describe_node
 from onnx_importer._graph.operands import is_random
 from onnx_importer._graph.types import ValueType
 from onnx_importer._infer import Sweep
@@ -53,14 +53,17 @@ class Builder:
         replaced: Node | None = None,
         history: tuple[str, ...] = (),
         earlier: Mapping[NodeKey, Node] | None = None,
+        may_raise_opset: bool = False,
     ) -> None:
         """`earlier` has finished nodes of the same graph, whose results can be used again."""
         self.sweep = sweep
         self.contents = sweep.contents
         self.opset = sweep.model.opset
+        self.may_raise_opset = may_raise_opset
         self.nodes: list[Node] = []  # the replacement so far
         self.created: list[Node] = []  # those in its subgraphs too
         self.warnings: list[tuple[str, str]] = []  # codes and messages, if the rewrite is kept
+        self.checked: set[tuple[Graph, Hashable]] = set()  # likewise, what it asserts
         self._replaced = replaced
         self._history = history
         self._graph = sweep.model.graph if replaced is None else replaced.graph
@@ -121,6 +124,8 @@ class Builder:
         subgraphs = {name: Cloner().graph(graph) for name, graph in old.subgraphs.items()}
         inputs = self._values(operands)
         node = self._new_node(old.domain, old.op_type, inputs, wanted, attributes, subgraphs)
+        for new, original in zip(node.results, old.results, strict=False):
+            new.is_vouched = original.is_vouched
         self.add([node], self.opset)
         return list(self.view(node).outputs)
 
@@ -139,6 +144,23 @@ class Builder:
                 # A valid node's types always fit. Its sizes may not, as few schemas check those.
                 raise InvalidNodeError(what) if misfit.is_of_shapes else FaultyRuleError(what)
         return upgraded
+
+    # Checks at run time
+
+    def assert_equal(self, left: Extent, right: Extent, why: str, fact: Hashable = None) -> None:
+        """Stop the run unless two sizes are equal. `Operation.is_checked` then knows the `fact`."""
+        operands = [self.as_tensor(extent) for extent in (left, right)]
+        if fact is not None:
+            self.checked.add((self._graph, fact))
+        if all(x.is_known for x in operands) and operands[0].as_int() == operands[1].as_int():
+            return
+        attributes = make_attributes({"message": f"{describe_node(self._origin)}: {why}"})
+        node = self._new_node(*ASSERT_EQUAL, self._values(operands), [], attributes, {})
+        self.created.append(node)
+        self._append(node)
+
+    def assert_true(self, condition: Tensor, why: str) -> None:
+        self.assert_equal(condition.scalar().where(self.const(1), 0), 1, why)
 
     # Constants and vectors
 
@@ -204,7 +226,7 @@ class Builder:
     def arange(self, extent: Extent) -> Tensor:
         if isinstance(extent, int) and extent <= 64:
             return self.const(np.arange(extent))
-        return self.op("Range", 0, extent, 1)
+        return self.op("Range", 0, extent, 1).vouched()
 
     def full(self, extents: Sequence[Extent], number: float, dtype: int) -> Tensor:
         return self.const(number, dtype).expand(extents) if extents else self.const(number, dtype)
@@ -297,10 +319,8 @@ class Builder:
 
     def spend(self, units: int) -> None:
         """Count work, in nodes. A decomposition does so itself before it builds a large table."""
-        budget = self.sweep.model.budget
-        if budget.left - units < self._floor:
+        if not self.sweep.model.budget.spend(units, self._origin.name, self._floor):
             raise DeclinedError("its rewrite would be too large for a model of this size")
-        budget.spend(units)
 
 
 def _next_version(op_type: str, opset: int) -> int:

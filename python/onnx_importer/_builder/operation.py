@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from onnx_importer._builder.refusals import InvalidNodeError
 from onnx_importer._builder.tensor import Tensor
@@ -11,6 +11,9 @@ from onnx_importer._graph.nodes import Graph, Node, Value
 
 if TYPE_CHECKING:
     from onnx_importer._builder.builder import Builder
+
+
+_Memory = TypeVar("_Memory")
 
 
 class Operation:
@@ -53,6 +56,20 @@ class Operation:
     def is_in_decoder(self) -> bool:
         """Whether the model returns the cache of a fused attention, and so runs token by token."""
         return self.builder.sweep.model.has_kv_cache
+
+    def is_checked(self, fact: Hashable) -> bool:
+        """Tell whether the module asserts a fact whenever this node runs."""
+        node: Node | None = self.node
+        while node is not None and (node.graph, fact) not in self.builder.sweep.checked:
+            node = node.graph.owner
+        return node is not None
+
+    def memory(self, kind: type[_Memory]) -> _Memory:
+        """Return the one object of a class that all nodes share in this pass over the graph."""
+        memories = self.builder.sweep.memories
+        if kind not in memories:
+            memories[kind] = kind()
+        return cast(_Memory, memories[kind])
 
     def has(self, index: int) -> bool:
         return self.node.input(index) is not None

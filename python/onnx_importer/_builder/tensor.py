@@ -155,6 +155,11 @@ class Tensor:
         """The nodes that read it. None stands for a graph that returns it."""
         return [self._builder.view(u) if isinstance(u, Node) else None for u in self.value.uses]
 
+    def vouched(self) -> Tensor:
+        """Spare its node the guard against run-time values, such as a negative count."""
+        self.value.is_vouched = True
+        return self
+
     # Sizes at run time
 
     def extent(self, axis: int) -> Extent:
@@ -184,8 +189,11 @@ class Tensor:
         if any(is_number(extent, 0) for extent in extents):
             self._builder.require_opset(14)
         may_be_empty = any(isinstance(extent, Tensor) or extent == 0 for extent in extents)
+        if may_be_empty and self._builder.may_raise_opset:
+            self._builder.require_opset(14)
         allowzero = 1 if may_be_empty and self._builder.opset >= 14 else None
-        return self._builder.op("Reshape", self, self._builder.vector(extents), allowzero=allowzero)
+        shape = self._builder.vector(extents)
+        return self._builder.op("Reshape", self, shape, allowzero=allowzero).vouched()
 
     def scalar(self) -> Tensor:
         """Return the only element."""
@@ -253,7 +261,7 @@ class Tensor:
         return self.apply("Max", low).apply("Min", high)
 
     def equals(self, other: Any) -> Tensor:
-        return self.apply("Equal", other)
+        return self.apply("Equal", other).vouched()
 
     def where(self, then: Any, otherwise: Any) -> Tensor:
         typed = then if isinstance(then, Tensor) else otherwise

@@ -12,10 +12,10 @@ from onnx_importer._emit.attributes import has_tensor, spell_attribute
 from onnx_importer._emit.parameters import ParameterGlobals
 from onnx_importer._emit.placement import Placement
 from onnx_importer._emit.resources import Resources
-from onnx_importer._emit.spelling import NoSpellingError, TypeAliases, text_literal
+from onnx_importer._emit.spelling import NoSpellingError, TypeAliases, assertion, text_literal
 from onnx_importer._graph import types
 from onnx_importer._graph.attributes import Attributes
-from onnx_importer._graph.nodes import Graph, Node, Value, describe_node
+from onnx_importer._graph.nodes import ASSERT_EQUAL, Graph, Node, Value, describe_node
 from onnx_importer._lowerings.table import lowering_name
 from onnx_importer._reporting.errors import quote
 from onnx_importer._tensors.dtypes import no_spelling
@@ -118,6 +118,9 @@ class BodyEmitter:
         if len(outputs) == 1 and outputs[0] is not None and outputs[0].tensor is not None:
             self._emit_constant(outputs[0], location)
             return
+        if not outputs and node.operator == ASSERT_EQUAL:
+            self._emit_assertion(node, location)
+            return
         if None in node.inputs and None not in defined:
             defined[None] = self._add("torch.constant.none", "unknown"), _NONE
         graphs: list[Graph] = []
@@ -149,6 +152,12 @@ class BodyEmitter:
             lines.append(f"^bb0({self.arguments(graph.inputs)}):")
             self.emit(graph, "torch.operator_terminator", carried)
         lines.append(f"}} loc({location})")
+
+    def _emit_assertion(self, node: Node, location: str) -> None:
+        operands = [self._defined[value] for value in node.inputs]
+        names = (f"%v{len(self.lines)}_{index}" for index in range(3))
+        lines = assertion(node.attr("message"), operands, *names)
+        self.lines += (f"{line} loc({location})" for line in lines)
 
     def _head(self, node: Node) -> tuple[str, str]:
         """Return the operator's name and its attributes."""

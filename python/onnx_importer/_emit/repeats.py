@@ -15,13 +15,15 @@ from onnx import TensorProto
 from onnx_importer._emit.attributes import has_tensor
 from onnx_importer._emit.placement import Placement
 from onnx_importer._emit.resources import Resources
+from onnx_importer._emit.spelling import assertion, torch_type
 from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Graph, Node, Value
+from onnx_importer._graph.nodes import ASSERT_EQUAL, Graph, Node, Value
 from onnx_importer._graph.types import ValueType
 
 MIN_NODES = 10_000  # MLIR takes a tenth of a second for that many
 _OPERATION = re.compile(r' *(?:%\S+ = )?(torch\.operator "[^"]*"\()[^)]*(\).*)')
 _RESOURCE = "torch.onnx.value = dense_resource<"
+_ASSERTION = -1  # in the place of a form
 _NONE = "    %none = torch.constant.none"
 
 # The text before and after the operands, and after the key of a resource if there is one.
@@ -40,6 +42,9 @@ class Repeats:
         by_identity: dict[tuple[object, ...], int] = {}
         by_spelling: dict[tuple[object, ...], int] = {}
         for node in graph.nodes:
+            if not node.outputs and node.operator == ASSERT_EQUAL:
+                self._forms.append(_ASSERTION)
+                continue
             head = (node.domain, node.op_type, node.attributes, len(node.inputs))
             values = node.inputs + node.outputs
             key = (head, *[None if value is None else id(value.type) for value in values])
@@ -93,6 +98,12 @@ class Repeats:
         lines = lines[: -len(self._firsts)]
         names, number = self._name_given_values(placement, resources)
         for node, form in zip(self._graph.nodes, self._forms, strict=True):
+            if form == _ASSERTION:
+                operands = [(names[v], torch_type(v.type)) for v in node.inputs if v is not None]
+                defined = (f"%{number + offset}" for offset in range(3))
+                lines += (f"    {x}" for x in assertion(node.attr("message"), operands, *defined))
+                number += 3
+                continue
             head, tail, after_key = templates[form]
             inputs, outputs = node.inputs, node.outputs
             if None in inputs and None not in names:

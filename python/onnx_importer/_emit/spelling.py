@@ -70,6 +70,23 @@ def string_literal(text: bytes) -> str:
     return f'"{"".join(plain)}"'
 
 
+def assertion(message: str, operands: Sequence[tuple[str, str]], *names: str) -> list[str]:
+    """Return the operations, as MLIR prints them, that require two scalars to be equal.
+
+    Each operand is a name and a type. The operations define three `names`.
+    """
+    left, right, are_equal = names
+    text = text_literal(message).replace(r"\5C", r"\\")
+    return [
+        *(
+            f"{number} = torch.aten.item {name} : {spelled} -> !torch.int"
+            for number, (name, spelled) in zip((left, right), operands, strict=True)
+        ),
+        f"{are_equal} = torch.aten.eq.int {left}, {right} : !torch.int, !torch.int -> !torch.bool",
+        f"torch.runtime.assert {are_equal}, {text}",
+    ]
+
+
 def string_tensor(tensor: TensorProto) -> str:
     """Return a tensor of strings as an attribute."""
     items = [string_literal(text) for text in tensor.string_data]

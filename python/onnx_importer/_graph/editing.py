@@ -22,6 +22,7 @@ class Cloner:
     def value(self, original: Value) -> Value:
         copy = self.copies[original] = Value(self._rename(original.name))
         copy.declared, copy.is_weight = original.declared, original.is_weight
+        copy.is_vouched = original.is_vouched
         if original.promised is not None:
             # The copy may run in another scope, in which those symbols mean something else.
             copy.promised = types.without_symbols(original.promised)
@@ -72,10 +73,10 @@ def unused_names(graph: Graph) -> set[str]:
 
 
 def is_used(node: Node) -> bool:
-    for value in node.outputs:  # noqa: SIM110 (twice as quick as `any`)
+    for value in node.outputs:  # twice as quick as `any`
         if value is not None and value.uses:
             return True
-    return False
+    return not node.outputs  # an assertion
 
 
 def remove_unused(graph: Graph, keep: Container[str]) -> None:

@@ -15,6 +15,9 @@ from onnx_importer._reporting.errors import printable, quote, shorten
 
 Operator: TypeAlias = tuple[str, str]  # domain and name
 
+# Stops the run, with its attribute "message", unless its two int64 scalars are equal.
+ASSERT_EQUAL: Operator = ("onnx_importer", "AssertEqual")
+
 NOT_COMPUTED: Any = object()
 NO_SUBGRAPHS: Mapping[str, Graph] = MappingProxyType({})
 
@@ -23,8 +26,8 @@ class Value:
     """An argument, an initializer or a node's result. Its name need not be unique."""
 
     __slots__ = (
-        "contents", "declared", "is_weight", "name", "producer", "promised", "symbols", "tensor",
-        "type", "uses",
+        "contents", "declared", "is_vouched", "is_weight", "name", "producer", "promised",
+        "symbols", "tensor", "type", "uses",
     )  # fmt: skip
 
     def __init__(self, name: str, value_type: ValueType = UNKNOWN) -> None:
@@ -34,6 +37,7 @@ class Value:
         self.uses: dict[Node | Graph, None] = {}  # an ordered set; a graph uses its results
         self.tensor: TensorProto | None = None  # of an initializer or a Constant node
         self.is_weight = False  # the tensor is the file's own, so it may become a parameter
+        self.is_vouched = False  # see Tensor.vouched
         self.declared: ValueType | None = None  # what the file claims
         self.promised: ValueType | None = None  # what held before its producer was rewritten
         self.contents: Any = NOT_COMPUTED  # see _infer/contents.py

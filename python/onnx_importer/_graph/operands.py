@@ -59,6 +59,10 @@ VALUE_OPERANDS: dict[str, tuple[int, ...]] = {
 }
 
 
+# ONNX Runtime reads these ends of a Slice as "as far as it goes", in either direction.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
+
 def is_random(node: Node) -> bool:
     is_training = node.op_type == "Dropout" and len(node.inputs) > 2
     return is_training or node.op_type.startswith(("Bernoulli", "Multinomial", "Random"))

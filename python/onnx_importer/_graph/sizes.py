@@ -3,6 +3,9 @@
 An expression is a polynomial with integer coefficients. Its factors are atoms: symbols, and the
 functions that a polynomial cannot express. Equal expressions are one object, so they compare
 and hash quickly. A question has the answer True, False or None, which means unknown.
+
+Each dynamic axis of an input has a symbol of its own. ONNX Runtime lets two sizes of one name
+differ, so they are only namesakes, which are equal once the module has checked that.
 """
 
 from __future__ import annotations
@@ -10,8 +13,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
-from typing import NoReturn, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 # A larger expression becomes one opaque atom, so that no model can make the algebra slow.
@@ -23,10 +27,17 @@ _atoms: WeakValueDictionary[object, _Atom] = WeakValueDictionary()
 _expressions: WeakValueDictionary[object, Expression] = WeakValueDictionary()
 
 
+class Origin(NamedTuple):
+    """The axis of a model's input that a symbol stands for."""
+
+    input: str
+    axis: int
+
+
 class _Atom:
     __slots__ = (
-        "__weakref__", "follows_inputs", "high", "kind", "label", "low", "operands", "scopes",
-        "serial", "varies", "weight",
+        "__weakref__", "has_namesake", "high", "kind", "label", "low", "namesake", "operands",
+        "origin", "scopes", "serial", "varies", "weight",
     )  # fmt: skip
 
     def __init__(
@@ -35,9 +46,11 @@ class _Atom:
         self.kind, self.operands, self.low, self.high = kind, operands, low, high
         self.varies = varies
         self.label: str | None = None
+        self.origin: Origin | None = None
+        self.namesake: Expression | None = None  # the first symbol with its label
         self.serial = next(_serials)
         inner = [operand for operand in operands if isinstance(operand, Expression)]
-        self.follows_inputs: bool = varies or any(operand.follows_inputs for operand in inner)
+        self.has_namesake: bool = any(operand.has_namesake for operand in inner)
         self.weight: int = 1 + sum(operand.weight for operand in inner)
         self.scopes: frozenset[object] = frozenset().union(*(operand.scopes for operand in inner))
 
@@ -50,7 +63,8 @@ class Expression:
 
     __slots__ = (
         "__weakref__",
-        "follows_inputs",
+        "by_name",
+        "has_namesake",
         "high",
         "low",
         "scopes",
@@ -65,8 +79,8 @@ class Expression:
         self.weight = sum(atom.weight for atom in atoms)
         # The subgraphs outside of which the expression means nothing.
         self.scopes: frozenset[object] = frozenset().union(*(atom.scopes for atom in atoms))
-        # Whether any part of it is up to the model's inputs.
-        self.follows_inputs = any(atom.follows_inputs for atom in atoms)
+        self.has_namesake = any(atom.has_namesake for atom in atoms)
+        self.by_name: Size | None = None  # once it has been asked for
         # Whether it surely differs between runs. A - B, for one, may always be the same.
         self.varies = all(atom.varies for atom in atoms) and all(
             coefficient > 0 for monomial, coefficient in terms.items() if monomial
@@ -87,6 +101,11 @@ class Expression:
         """The file's name for the size, if it is one that the file names."""
         atom = _lone_atom(self)
         return None if atom is None else atom.label
+
+    @property
+    def origin(self) -> Origin | None:
+        atom = _lone_atom(self)
+        return None if atom is None else atom.origin
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a dynamic size has no truth value")
@@ -135,15 +154,12 @@ def symbol(label: str | None = None, *, varies: bool = False, scope: object = No
     return _of_atom(atom)
 
 
-def may_involve(size: Size, labels: Set[str]) -> bool:
-    """Tell whether it may depend on a size that has one of those names in the file."""
-    return bool(labels) and any(
-        atom.label in labels
-        or atom.kind == "opaque"
-        or any(may_involve(operand, labels) for operand in atom.operands)
-        for monomial in _terms(size)
-        for atom in monomial
-    )
+def input_symbol(label: str, origin: Origin, namesake: Expression | None) -> Expression:
+    """Return a new size for an axis of an input. `namesake` is an earlier one with its label."""
+    atom = _Atom("symbol", (), 0, math.inf, varies=True)
+    atom.label, atom.origin, atom.namesake = label, origin, namesake
+    atom.has_namesake = namesake is not None
+    return _of_atom(atom)
 
 
 def bounds(size: Size) -> tuple[float, float]:
@@ -183,7 +199,7 @@ def remainder(size: Size, divisor: Size) -> Size:
     if isinstance(size, int) and isinstance(divisor, int):
         return size % divisor
     if isinstance(divisor, int) and is_multiple(size, divisor) is not None:
-        return _terms(size).get((), 0) % divisor
+        return constant_term(size) % divisor
     if _exact_quotient(size, divisor) is not None:
         return 0
     return _function("mod", (size, divisor), 0, bounds(divisor)[1] - 1, varies=False)
@@ -206,6 +222,24 @@ def maximum(first: Size, second: Size) -> Size:
     lows, highs = zip(*map(bounds, operands), strict=True)
     varies = any(_varies(item) and bounds(item)[1] == math.inf for item in operands)
     return _function("max", operands, max(lows), max(highs), varies)
+
+
+def unless_zero(size: Size, other: Size) -> Size:
+    """Return the first size, or the second if that is 0."""
+    if (is_zero := equal(size, 0)) is not None:
+        return other if is_zero else size
+    high = max(bounds(size)[1], bounds(other)[1])
+    return _function("unless_zero", (size, other), min(bounds(other)[0], 1), high, varies=False)
+
+
+def vanishes_with(size: Size, other: Expression) -> bool:
+    """Tell whether the first size is sure to be 0 whenever the other is."""
+    if size == 0 or size == other:
+        return True
+    if len(other.terms) > 1:
+        return _exact_quotient(size, other) is not None
+    (factors,) = other.terms
+    return all(set(factors) <= set(monomial) for monomial in _terms(size))
 
 
 def broadcast(first: Size, second: Size) -> Size:
@@ -234,6 +268,74 @@ def may_stretch(size: Size | None, result: Size | None) -> bool:
     return not (_is_capped(size, result) and size.high > 1)
 
 
+def common_by_name(column: Sequence[Size]) -> Expression | None:
+    """Return the size that these broadcast to, if only their names say that none is stretched."""
+    dynamic = [size for size in column if isinstance(size, Expression)]
+    if not any(size.has_namesake for size in dynamic):
+        return None
+    if len(dynamic) + column.count(1) < len(column) or not _any_may_stretch(dynamic):
+        return None
+    named = list(map(by_name, dynamic))
+    common = reduce(broadcast, named)
+    return None if common not in named or _any_may_stretch(named) else dynamic[named.index(common)]
+
+
+def _any_may_stretch(column: Sequence[Size]) -> bool:
+    result = reduce(broadcast, column)
+    return any(may_stretch(size, result) for size in column)
+
+
+def by_name(size: Size) -> Size:
+    """Return what the size would be if all sizes of one name were equal."""
+    if isinstance(size, int) or not size.has_namesake:
+        return size
+    if size.by_name is None:
+        terms = size.terms.items()
+        size.by_name = sum(product([c, *map(_atom_by_name, monomial)]) for monomial, c in terms)
+    return size.by_name
+
+
+def _atom_by_name(atom: _Atom) -> Size:
+    if atom.namesake is not None:
+        return atom.namesake
+    if not atom.has_namesake or atom.kind not in _FUNCTIONS:
+        return _of_atom(atom)
+    operands = list(map(by_name, atom.operands))
+    is_division = atom.kind in ("floordiv", "mod")
+    if is_division and not (operands[1] != 0 and at_least(operands[1], 0)):
+        return _of_atom(atom)
+    return reduce(_FUNCTIONS[atom.kind], operands)
+
+
+def differing_namesakes(
+    first: Size | None, second: Size | None
+) -> tuple[Expression, Expression] | None:
+    """Return two symbols of one name that are equal just if these two sizes are."""
+    difference = 0 if first is None or second is None else first - second
+    if len(symbols := symbols_in(difference)) != 2 or by_name(difference) != 0:
+        return None
+    is_linear = all(
+        len(monomial) == 1 and monomial[0].kind == "symbol" for monomial in _terms(difference)
+    )
+    return (symbols[0], symbols[1]) if is_linear else None
+
+
+def symbols_in(size: Size) -> list[Expression]:
+    """Return the symbols that a size depends on, oldest first."""
+    found: set[_Atom] = set()
+    pending = [size]
+    while pending:
+        atoms = {atom for monomial in _terms(pending.pop()) for atom in monomial} - found
+        found |= atoms
+        pending += (operand for atom in atoms for operand in atom.operands)
+    symbols = (atom for atom in found if atom.kind == "symbol")
+    return list(map(_of_atom, sorted(symbols, key=lambda atom: atom.serial)))
+
+
+def constant_term(size: Size) -> int:
+    return _terms(size).get((), 0)
+
+
 def _is_larger(first: Size, second: Size) -> bool | None:
     return True if at_least(first, second) else False if at_least(second, first) else None
 
@@ -246,7 +348,7 @@ def _is_capped(size: Size, original: Size) -> bool:
 
 
 def _floor_divide(size: Size, divisor: Size) -> Size:
-    """The divisor must not be negative. It is taken not to be 0, for which nothing is right."""
+    """The divisor must be positive: a model that divides by 0 has no result."""
     if (exact := _exact_quotient(size, divisor)) is not None:
         return exact
     if isinstance(divisor, Expression):
@@ -349,3 +451,13 @@ def _function(
 def _of_atom(atom: _Atom) -> Expression:
     terms: dict[_Monomial, int] = {(atom,): 1}
     return _expressions.setdefault(frozenset(terms.items()), Expression(terms))
+
+
+_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
+    "broadcast": broadcast,
+    "floordiv": _floor_divide,
+    "max": maximum,
+    "min": minimum,
+    "mod": remainder,
+    "unless_zero": unless_zero,
+}

@@ -20,11 +20,12 @@ from onnx_importer._infer import evaluation, vectors
 from onnx_importer._infer.vectors import Vector
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import one_line
-from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS, WORK_PER_FOLD
+from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
 from onnx_importer._tensors.arrays import Array, numpy_dtype, to_array
 from onnx_importer._tensors.dtypes import DTYPES
 
 Known: TypeAlias = Vector | Array | None
+_NO_ENTRIES = types.TensorType(TensorProto.INT64, (0,))
 
 
 class Contents:
@@ -66,6 +67,8 @@ class Contents:
             return ()
         if value.tensor is not None:
             value.contents = self._literal(value.tensor)
+        elif value.type == _NO_ENTRIES:
+            value.contents = ()
         elif node is None or node.domain or node.subgraphs or not self._is_small(value, node):
             value.contents = None
         else:
@@ -116,9 +119,8 @@ class Contents:
             return None
         if expected.dtype not in DTYPES or expected.dtype == TensorProto.STRING:
             return None
-        if self._model.budget.left < WORK_PER_FOLD:
+        if not self._model.budget.spend_on_fold():
             return None
-        self._model.budget.spend(WORK_PER_FOLD)
         try:
             array = evaluation.evaluate(node, value, [arrays[v] for v in read], self._model.opsets)
         except Exception as error:  # what the evaluator cannot do stays in the graph

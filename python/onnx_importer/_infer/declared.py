@@ -1,7 +1,8 @@
 """How far to believe the types that the file declares.
 
 Exporters declare the sizes of their example input, and editors leave stale ones behind. So a
-declared type only fills what inference cannot know.
+declared type gives only the element type and the rank that inference lacks. Its sizes count just
+for the results of a custom operator, of which nothing else is known.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from onnx_importer._graph import types
 from onnx_importer._graph.nodes import Graph, Node, Value
 from onnx_importer._graph.sizes import Expression
 from onnx_importer._graph.types import Dim, ValueType
+from onnx_importer._proto.schemas import MICROSOFT, ML
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import counted, printable, quote
 
@@ -34,13 +36,10 @@ def differs_only_in_rank(inferred: ValueType, declared: ValueType) -> bool:
     )
 
 
-def fill_gaps(inferred: ValueType, declared: ValueType) -> ValueType:
-    """A size that follows from the model's inputs stays dynamic."""
-    believed = tuple(
-        None if isinstance(actual, Expression) and actual.follows_inputs else claimed
-        for actual, claimed in _pairs(inferred, declared)
-    )
-    return types.refine(inferred, types.with_shape(declared, believed) if believed else declared)
+def fill_gaps(value: Value, inferred: ValueType, declared: ValueType) -> ValueType:
+    is_custom = value.producer is not None and value.producer.domain not in ("", ML, MICROSOFT)
+    believed = declared if is_custom else types.with_dims(declared, lambda _: None)
+    return types.refine(inferred, believed)
 
 
 def _pairs(first: ValueType, second: ValueType) -> Iterator[tuple[Dim, Dim]]:

@@ -6,8 +6,9 @@ nothing changes would do. A changed type makes its users stale, and no other nod
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import zip_longest
+from typing import Any
 
 from onnx_importer._graph import sizes, types
 from onnx_importer._graph.model import Model
@@ -32,6 +33,10 @@ class Sweep:
         # For an edited sequence: the node that began it, and each element's index there or the
         # node that inserted it. It holds for one pass of rewrites.
         self.sequences: dict[Value, tuple[Node, list[int | Node]]] = {}
+        # What limits remember of earlier nodes, by its class. It holds for one pass, too.
+        self.memories: dict[type, Any] = {}
+        # What the module checks at run time, in each graph.
+        self.checked: set[tuple[Graph, Hashable]] = set()
         self._node_types = NodeTypes(model, self.contents, report)
         self._control_flow = ControlFlow(model, self.contents, self.visit_graph)
 
@@ -88,46 +93,33 @@ class Sweep:
         if value.promised is not None:
             found = _keep_promise(found, value.promised)
         if value.declared is not None:
-            found = self._with_declared(value, found, value.declared, graph)
+            found = self._with_declared(value, found, value.declared)
         if isinstance(found, TensorType) and found.shape and None in found.shape:
             found = TensorType(found.dtype, self._with_symbols(value, found.shape, graph))
         if found != value.type or value.contents is not NOT_COMPUTED:
             value.type = found
             value.forget_contents()
 
-    def _with_declared(
-        self, value: Value, found: ValueType, claim: ValueType, graph: Graph
-    ) -> ValueType:
+    def _with_declared(self, value: Value, found: ValueType, claim: ValueType) -> ValueType:
         if declared.differs_only_in_rank(found, claim):
             return found
         if declared.is_stale(found, claim):
             self.contradicted[value] = None
             return found
         self.contradicted.pop(value, None)
-        # Where a shape may differ by iteration or branch, a declared one describes just one.
-        is_merged = value.producer is None or bool(value.producer.subgraphs)
-        is_ranked = isinstance(found, TensorType) and types.is_ranked(found)
-        if is_ranked and (is_merged or self._repeats(graph)):
+        if isinstance(found, TensorType) and types.is_ranked(found):
             return found
-        filled = declared.fill_gaps(found, claim)
+        filled = declared.fill_gaps(value, found, claim)
         self.has_used_declared |= filled != found
         return filled
-
-    def _repeats(self, graph: Graph) -> bool:
-        while graph is not self.model.graph:
-            if graph.inputs or graph.owner is None:
-                return True
-            graph = graph.owner.graph
-        return False
 
     def _with_symbols(self, value: Value, shape: types.Shape, graph: Graph) -> types.Shape:
         """Name each unknown size, by the same symbol whenever the value is typed again."""
         symbols = value.symbols = value.symbols or {}
         scope = None if graph is self.model.graph else graph
-        depends_on_data = value.producer is not None and value.producer.is_op("NonZero")
         for axis, dim in enumerate(shape):
             if dim is None and axis not in symbols:
-                symbols[axis] = sizes.symbol(varies=depends_on_data, scope=scope)
+                symbols[axis] = sizes.symbol(scope=scope)
         return tuple(symbols[axis] if dim is None else dim for axis, dim in enumerate(shape))
 
 

@@ -14,6 +14,7 @@ from onnx import TensorProto
 
 from onnx_importer._graph import sizes, types
 from onnx_importer._graph.nodes import Node, Value
+from onnx_importer._graph.operands import OPEN_ENDS
 from onnx_importer._graph.sizes import Size
 from onnx_importer._graph.types import Dim, Shape, TensorType
 from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
@@ -130,8 +131,9 @@ def _slice(node: Node, _: int, data: Vector, *bounds: Any) -> Vector:
     starts, ends, _axes, steps = (*bounds, None, None)[:4] if bounds else (None,) * 4
     (start,), (end,) = starts or node.attr("starts"), ends or node.attr("ends")
     (step,) = steps or (1,)
+    stop = None if end in OPEN_ENDS else operator.index(end)
     # Python's slices are empty where ONNX clamps the start to the first element.
-    return data[max(start, -len(data)) : operator.index(end) : operator.index(step)]
+    return data[max(start, -len(data)) : stop : operator.index(step)]
 
 
 def _filled(node: Node, length: int, _: Vector) -> Vector:

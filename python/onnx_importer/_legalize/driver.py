@@ -10,12 +10,14 @@ from onnx_importer._graph.nodes import Operator, operator_name
 from onnx_importer._infer import Inference
 from onnx_importer._legalize.findings import Finding, describe_nodes
 from onnx_importer._legalize.merging import SizeMerger
+from onnx_importer._legalize.namesakes import unite_namesakes
 from onnx_importer._legalize.rewriter import Rewriter
 from onnx_importer._opsets.convert import change_opset
+from onnx_importer._opsets.upgrades import OLDEST_OPSET
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, internal_error
 from onnx_importer._settings.options import ImportOptions
-from onnx_importer._targets import EXPAND_FUNCTIONS, FOLD_SHAPES, Limit, Target
+from onnx_importer._targets import EXPAND_FUNCTIONS, FOLD_SHAPES, SAME_NAME, Limit, Target
 
 # One pass finishes every rewrite. Another is needed after the opset or a loop's types change.
 _MAX_PASSES = 64
@@ -27,12 +29,16 @@ def legalize(
     """Rewrite the model as the options allow, and return the limits that it still meets."""
     if options.opset_version is not None and options.opset_version != model.opset:
         _convert_on_request(model, options.opset_version, inference, report)
+    model.can_assert = target.can_assert
     requests = _requests(options)
     limits = [*requests, *target.limits]
     fixable = limits if options.legalize else requests
     rewriter = Rewriter(inference.sweep, fixable, options.check)
     rewriter.may_raise_opset = options.opset_version is None
     first_opset = model.opset
+    if SAME_NAME in fixable and model.opset >= OLDEST_OPSET:
+        for node in unite_namesakes(model, inference, SAME_NAME.id):
+            rewriter.rewritten.setdefault((SAME_NAME, node.operator), []).append(node.name)
     present = {node.operator for node in model.graph.walk()}
     if early := [limit for limit in fixable if not limit.absorbs.isdisjoint(present)]:
         rewriter.run_pass(early)

@@ -11,7 +11,7 @@ from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Node, describe_node, operator_name
 from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import counted, listing, quote
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._targets import Effect, Limit
 
@@ -24,9 +24,11 @@ class Finding:
     reason: Exception | None = None  # why the first fix did not apply
 
 
-def warn_of_findings(
+def report_findings(
     findings: Sequence[Finding], model: Model, options: ImportOptions, report: Report
 ) -> None:
+    """Warn of each limit that is left. One that spoils the result is an error, unless asked for."""
+    refusals = []
     groups: dict[tuple[Limit, bool, str, str], list[Finding]] = {}
     for finding in findings:
         limit, node, doubt = finding.limit, finding.node, finding.doubt
@@ -44,8 +46,14 @@ def warn_of_findings(
         outcome = limit.effect.warning if is_sure else limit.effect.doubtful_warning
         parts = [f"{outcome}: {limit.explain(describe_nodes(nodes))}"]
         parts += [advice] if advice else _causes_and_hints(group, model, options)
-        names = (node.name for node in nodes)
-        report.warning(f"{'; '.join(parts)} [{limit.id}]", code=limit.id, nodes=names)
+        message = f"{'; '.join(parts)} [{limit.id}]"
+        if options.legalize and limit.effect in (Effect.WRONG_NUMBERS, Effect.UNCHECKED):
+            refusals.append(message)
+        else:
+            report.warning(message, code=limit.id, nodes=(node.name for node in nodes))
+    if refusals:
+        remedy = "To see the module all the same, pass --no-legalize."
+        raise OnnxImportError("\n".join([*refusals, remedy]), code="wrong-result")
 
 
 def describe_nodes(nodes: Sequence[Node]) -> str:

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
-from functools import cache
 
-from onnx_importer._graph import sizes, types
+from onnx_importer._graph import types
 from onnx_importer._graph.nodes import Graph, Node, Value
-from onnx_importer._graph.sizes import Expression
 from onnx_importer._infer import Sweep
 
 _ARITHMETIC = {
@@ -22,13 +19,6 @@ class SizeMerger:
         self.count = 0
         self._contents = sweep.contents
         self._least_parameter = sweep.model.parameter_elements
-        shapes = (types.innermost(value.type).shape or () for value in sweep.model.graph.inputs)
-        named = Counter(s.label for shape in shapes for s in shape if isinstance(s, Expression))
-        # ONNX Runtime lets two sizes of one name differ, and models rely on it.
-        repeated = {label for label, count in named.items() if label is not None and count > 1}
-        self._is_sure = cache(
-            lambda size: size is not None and not sizes.may_involve(size, repeated)
-        )
 
     def merge(self, graph: Graph) -> None:
         """Give the uses of each repeated result to the first. The repeats stay, unused."""
@@ -50,8 +40,9 @@ class SizeMerger:
         if node.domain:
             return None
         if node.op_type == "Shape" and (operand := node.input(0)) is not None:
-            shape = types.innermost(operand.type).shape
-            return shape if shape is not None and all(map(self._is_sure, shape)) else operand
+            # A check reads the operand itself, whatever its type says.
+            shape = None if node.results[0].is_vouched else types.innermost(operand.type).shape
+            return shape if shape is not None and None not in shape else operand
         if node.op_type in _ARITHMETIC and not derived.isdisjoint(node.inputs):
             keys = tuple(v if v in derived else self._constant(v) for v in node.inputs)
             return None if None in keys else keys

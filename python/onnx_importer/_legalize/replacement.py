@@ -24,6 +24,7 @@ def commit(builder: Builder, old: Node, results: Sequence[Tensor | None]) -> lis
         sources.append(result.value if result.value in free else builder.copy(result).value)
         free.discard(result.value)
     old.unlink()
+    builder.sweep.checked |= builder.checked
     for (value, _), source in zip(pairs, sources, strict=True):
         _take_over(value, source)
     return _without_unused(builder, keep=old.results)
@@ -55,6 +56,7 @@ def _take_over(value: Value, new: Value) -> None:
     producer.outputs = [value if item is new else item for item in producer.outputs]
     new.replace_uses(value)
     value.producer = producer
+    value.is_vouched = new.is_vouched
     own_symbols = (value.symbols or {}).values()
     value.promised = types.with_dims(value.type, lambda dim: None if dim in own_symbols else dim)
     if new.tensor is not None:

@@ -62,6 +62,7 @@ class Rewriter:
     def _start_pass(self, limits: Sequence[Limit]) -> None:
         self._limits = limits
         self._sweep.sequences.clear()
+        self._sweep.memories.clear()
         self._outcome = Outcome()
         self._reader = Builder(self._sweep)
         self._by_operator: dict[Operator, list[Limit]] = {}
@@ -168,7 +169,8 @@ class Rewriter:
             else:
                 if self.never_used is None:
                     self.never_used = unused_names(self._sweep.model.graph)
-                builder = Builder(self._sweep, node, (*node.history, limit.id), shareable)
+                history = (*node.history, limit.id)
+                builder = Builder(self._sweep, node, history, shareable, self.may_raise_opset)
                 with _attempt(builder, rule, node):
                     new = replacement.commit(builder, node, fix.apply(builder))
                 self._outcome.applied[limit.id] = None

@@ -24,8 +24,15 @@ _Problem = tuple[str, str]  # a code and a description
 
 def warn_of_types(model: Model, target: Target, parameters: Container[str], report: Report) -> None:
     values = list(model.graph.values())
-    if any(map(_problem, {value.type for value in values})):
+    value_types = {value.type for value in values}
+    if any(map(_problem, value_types)):
         _warn_at_origins(model, report)
+    if any(types.innermost(item).dtype == TensorProto.DOUBLE for item in value_types):
+        report.info(
+            "the module computes in doubles, which iree-compile turns into floats unless it is "
+            "given --iree-input-demote-f64-to-f32=false",
+            code="doubles",
+        )
     if target.includes_iree:
         _warn_of_containers(model, report)
         _warn_of_inline_nibbles(values, parameters, report)

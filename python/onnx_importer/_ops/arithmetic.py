@@ -13,7 +13,6 @@ from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._tensors.dtypes import DTYPES
 
-_EXPONENT_BITS = 6  # any larger power of 2 or more overflows
 _DIGIT, _DIGITS = 1 << 26, 4  # so quotients of up to 2**104 leave an exact remainder
 
 
@@ -110,6 +109,12 @@ def has_other_sign(rest: Tensor, divisor: Tensor) -> Tensor:
 def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""
     size = divisor.apply("Abs")
+    is_far = (
+        (x.apply("Abs") / float(_DIGIT**_DIGITS) > size) & (size > 0) & (x.apply("Abs") < math.inf)
+    )
+    if b.sweep.model.can_assert:
+        far = is_far.cast(T.INT64).reduce("Sum", range(is_far.rank), keep=False)
+        b.assert_equal(far, 0, "a quotient of doubles is over 2^104, too large for a remainder")
     scaled = size * (_DIGIT * 2 + 1)
     high = scaled - (scaled - size)
     rest = x.apply("Abs")
@@ -119,56 +124,23 @@ def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: A
     rest = (rest < 0).where(rest + size, rest)
     signed = (x < 0).where(-rest, rest)
     differs = (rest > 0) & ~(x < 0).equals(divisor < 0)
-    return differs.where(signed + divisor, signed)
+    return is_far.where(math.nan, differs.where(signed + divisor, signed))
 
 
-@decomposition("Pow")
-def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
-    known = exponent.known
-    if known is not None and exponent.is_single and exponent.rank <= base.rank:
-        number = float(known.flat[0])
-        if number.is_integer() and 1 <= number < 1 << _EXPONENT_BITS:
-            return _by_squaring(base, int(number))
-    if DTYPES[base.dtype].is_float:
-        wide = base.widened()
-        return _real_power(wide, exponent.cast(wide.dtype)).cast(base.dtype)
-    exact = _integer_power(base.cast(T.INT64), exponent.cast(T.INT64))
-    if DTYPES[exponent.dtype].is_float:
-        real = exponent.cast(T.FLOAT)
-        # A root that is whole must not come out just short of it.
-        rough = _real_power(base.cast(T.FLOAT), real)
-        whole = rough.apply("Round")
-        rough = ((rough - whole).apply("Abs") < whole * 1e-6).where(whole, rough)
-        exact = real.equals(real.apply("Floor")).where(exact, rough.cast(T.INT64))
-    return exact.cast(base.dtype)
+@decomposition("Div Mod")
+def with_spare_lanes_safe(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Results:
+    """For integers. The lanes of a vector that lie past a tensor's end read 0, or false.
+
+    So the divisor's stand-in must be chosen in the division's own kernel. It depends on the
+    dividend and on the operator, which leaves it nothing else to be shared with.
+    """
+    stand_in = x.apply("Max", 1 if b.node.op_type == "Div" else 2)
+    return b.again(x, ((divisor < 0) | (divisor > 0)).where(divisor, stand_in))
 
 
-def _by_squaring(base: Tensor, exponent: int) -> Tensor:
-    if exponent == 1:
-        return base
-    half = _by_squaring(base, exponent // 2)
-    return half * half * base if exponent % 2 else half * half
-
-
-def _real_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """Take the power of the magnitude, then apply the sign and C's special cases."""
-    size = base.apply("Abs")
-    magnitude = (size.apply("Log") * exponent).apply("Exp")
-    magnitude = (size.equals(1) | exponent.equals(0)).where(1, magnitude)
-    is_whole = exponent.equals(exponent.apply("Floor"))
-    is_odd = is_whole & ~(exponent / 2).equals((exponent / 2).apply("Floor"))
-    signed = (is_odd & ((base < 0) | (1 / base < 0))).where(-magnitude, magnitude)
-    return ((base < 0) & (size < math.inf) & ~is_whole).where(math.nan, signed)
-
-
-def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
-    """Square and multiply. A negative exponent gives 0, unless the base is 1 or -1."""
-    result, square, left = base.like(1), base, exponent.apply("Abs")
-    for _ in range(_EXPONENT_BITS):
-        result = (left - left / 2 * 2).equals(1).where(result * square, result)
-        square, left = square * square, left / 2
-    vanishes = ((exponent < 0) & ~(base * base).equals(1)) | (base.equals(0) & (exponent > 0))
-    return vanishes.where(0, result)
+@decomposition("Equal")
+def unless_nan(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    return ~left.apply("IsNaN") & left.equals(right)
 
 
 @decomposition("Equal")

@@ -12,6 +12,7 @@ from onnx import TensorProto as T
 from onnx_importer._builder import END, Builder, Extent, Tensor, UnknownError, is_number
 from onnx_importer._graph.operands import REDUCTIONS
 from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.long_sums import MOST_TERMS
 from onnx_importer._ops.loop.parts import counted_loop
 
 _MAX_CANDIDATES = 8
@@ -90,6 +91,8 @@ def reduce_split_axes(
     else:
         split = b.op("Reshape", data, target, allowzero=1)
     result: Tensor = b.again(split, list(range(1, split.rank, 2)), keepdims=0)[0]
+    if data.is_static and math.prod(data.sizes) <= MOST_TERMS:
+        result.vouched()
     return result if keepdims else _without(b, result, named)
 
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx import TensorProto as T
-
 from onnx_importer._builder import Builder, DeclinedError, Tensor
 from onnx_importer._graph.nodes import Graph
 from onnx_importer._infer.sweep import outside_of
@@ -36,7 +34,5 @@ def only_usable_branch(
     if len(usable) != 1:
         raise DeclinedError("the use of its results does not tell which is meant")
     is_right = cond.scalar() if usable[0] is then_branch else ~cond.scalar()
-    # A Squeeze stops the run unless its axis has the size 1.
-    check = b.full([2 - is_right.cast(T.INT64)], 1, T.BOOL).squeeze(0)
-    first, *rest = b.inline(usable[0])
-    return [check.where(first, 0), *rest]
+    b.assert_true(is_right, "it takes the branch whose results have a rank that their users refuse")
+    return b.inline(usable[0])

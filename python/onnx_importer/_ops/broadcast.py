@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from onnx_importer._builder import Builder, Extent, Operation, Tensor, UnknownError
 from onnx_importer._graph import sizes, types
+from onnx_importer._graph.editing import is_used
 from onnx_importer._graph.nodes import Operator
-from onnx_importer._infer.operators.broadcasting import ELEMENTWISE, broadcast
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE, broadcast, common_by_name
 from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ops.formulas.namesakes import (
+    assert_namesakes_equal,
+    explain_namesakes,
+    sameness,
+)
 from onnx_importer._proto.schemas import MICROSOFT
 
 
@@ -31,14 +38,24 @@ RULES: dict[Operator, _Rule] = {
 }
 
 
+class _Axes(NamedTuple):
+    """Operands and their axes, counted from the end."""
+
+    doubtful: list[tuple[int, int]]  # whose size may be 1 where the result's is not
+    named: list[tuple[int, int, int]]  # two operands whose sizes only a name makes equal
+
+
 def doubtful_axes(node: Operation) -> list[tuple[int, int]]:
-    """Return each operand and axis, from the end, whose size may be 1 where the result's is not."""
+    return _axes_of(node).doubtful
+
+
+def _axes_of(node: Operation) -> _Axes:
     operand_types = [None if value is None else value.type for value in node.node.inputs]
-    return _doubtful_axes(RULES[node.node.operator], *operand_types)
+    return _classify_axes(RULES[node.node.operator], *operand_types)
 
 
 @lru_cache(maxsize=1024)  # most nodes of a large graph are asked
-def _doubtful_axes(rule: _Rule, *operand_types: types.ValueType | None) -> list[tuple[int, int]]:
+def _classify_axes(rule: _Rule, *operand_types: types.ValueType | None) -> _Axes:
     shapes = {}
     for index, known in enumerate(operand_types):
         if known is not None and index in (rule.operands or [index]):
@@ -46,12 +63,33 @@ def _doubtful_axes(rule: _Rule, *operand_types: types.ValueType | None) -> list[
                 raise UnknownError("type", "an operand's rank is not known")
             shapes[index] = shape[: max(len(shape) - rule.matrix_axes, 0)]
     result = shapes.get(0, ()) if rule.is_one_way else broadcast(shapes.values())
-    return [
-        (index, axis - rule.matrix_axes)
-        for index, shape in shapes.items()
-        for axis in range(-min(len(shape), len(result)), 0)
-        if sizes.may_stretch(shape[axis], result[axis])
-    ]
+    found = _Axes([], [])
+    for axis in range(-len(result), 0):
+        column = {index: shape[axis] for index, shape in shapes.items() if len(shape) >= -axis}
+        others = [index for index, size in column.items() if sizes.may_stretch(size, result[axis])]
+        place = axis - rule.matrix_axes
+        if others and common_by_name([*column.values()]) == result[axis] is not None:
+            first = next(index for index, size in column.items() if size == result[axis])
+            found.named.extend((first, index, place) for index in others)
+        else:
+            found.doubtful.extend((index, place) for index in others)
+    found.doubtful.sort()
+    return found
+
+
+def unchecked_names(node: Operation) -> list[tuple[Tensor, Tensor, int]]:
+    """Return pairs of operands with an axis, if the module has yet to compare those sizes."""
+    if not (named := _axes_of(node).named) or not is_used(node.node):
+        return []
+    pairs = ((node.operand(first), node.operand(second), axis) for first, second, axis in named)
+    return [(x, y, i) for x, y, i in pairs if not node.is_checked(sameness(x.shape[i], y.shape[i]))]
+
+
+@decomposition()
+def with_names_checked(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    for first, second, axis in unchecked_names(b.node):
+        assert_namesakes_equal(b, first, axis, second, axis)
+    return b.again(*operands)
 
 
 def _operands(node: Operation) -> dict[int, Tensor]:
@@ -93,6 +131,28 @@ def _stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
     return x.take(b.arange(extent).apply("Min", x.extent(axis) - 1), axis)
 
 
+def unchecked_expansions(node: Operation) -> list[tuple[int, types.Dim, types.Dim]]:
+    """Return each axis, from the end, where an Expand keeps a size only on the word of a name."""
+    wanted = node.builder.contents.vector(node.operand(1).value) or ()
+    pairs = zip(count(-1, -1), reversed(node.x.shape), reversed(wanted), strict=False)
+    return [
+        (axis, own, entry)
+        for axis, own, entry in pairs
+        if common_by_name([own, entry]) is not None
+        and not any(map(node.is_checked, (sameness(own, entry), ("Expand", own, entry))))
+    ]
+
+
+@decomposition("Expand")
+def with_expansion_checked(b: Builder, x: Tensor, shape: Tensor) -> Results:
+    for axis, own, entry in unchecked_expansions(b.node):
+        size, wanted = x.extent(axis), shape.entry(shape.size(0) + axis)
+        if b.node.y.shape[axis] == own:  # which a 1 in the shape keeps, too
+            wanted = b.as_tensor(_broadcast_extent(wanted, size))
+        b.assert_equal(size, wanted, explain_namesakes(own, entry), ("Expand", own, entry))
+    return b.again(x, shape)
+
+
 def expansion_is_doubtful(node: Operation) -> bool:
     pairs = zip(reversed(node.x.shape), reversed(node.y.shape), strict=False)
     return any(sizes.may_stretch(size, result) for size, result in pairs)
@@ -101,16 +161,16 @@ def expansion_is_doubtful(node: Operation) -> bool:
 @decomposition("Expand")
 def expand_exactly(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
     """Expand only the sizes that are statically 1, and name every size of the result."""
-    count, result, extents = shape.size(0), x, []
-    for axis in range(-max(count, x.rank), 0):
+    length, result, extents = shape.size(0), x, []
+    for axis in range(-max(length, x.rank), 0):
         size = b.node.y.shape[axis]
         own = x.extent(axis) if x.rank >= -axis else 1
-        wanted = shape.entry(count + axis) if count >= -axis else 1
+        wanted = shape.entry(length + axis) if length >= -axis else 1
         extent = size if isinstance(size, int) else _broadcast_extent(own, wanted)
         if x.rank >= -axis and sizes.may_stretch(x.shape[axis], size):
             result = _stretch(b, result, axis, extent)
         extents.append(result.extent(axis) if isinstance(own, Tensor) else extent)
-    is_done = x.rank >= count and all(
+    is_done = x.rank >= length and all(
         old != 1 or new == 1 for old, new in zip(x.shape, b.node.y.shape, strict=True)
     )
     return result if is_done else result.expand(extents)

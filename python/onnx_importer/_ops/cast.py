@@ -65,6 +65,19 @@ def same_type(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) ->
     return x
 
 
+@decomposition("Cast CastLike")
+def into_range_first(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    """For sizes, in plain arithmetic. What is left for the Cast to do changes no value."""
+    dtype, wide = b.node.y.dtype, x.cast(T.INT64)
+    if x.known is not None:
+        return b.const(x.known, dtype)
+    if dtype == T.BOOL:
+        return (1 - 1 // (wide * wide + 1)).cast(dtype)
+    span = 1 << DTYPES[dtype].bits
+    low = 0 if dtype in (T.UINT8, T.UINT16) else -span // 2
+    return ((wide - low).apply("Mod", span) + low).cast(dtype)
+
+
 @decomposition("BitCast")
 def bit_cast(b: Builder, x: Tensor, *, to: int) -> Tensor:
     """Between integers of one width, a Cast keeps the bits."""

@@ -8,7 +8,10 @@ from typing import NamedTuple
 
 from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
 from onnx_importer._graph.equations import parse_equation
+from onnx_importer._graph.types import Dim
+from onnx_importer._infer.operators.broadcasting import common_by_name
 from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.formulas.namesakes import assert_namesakes_equal
 
 
 class _Term(NamedTuple):
@@ -21,7 +24,7 @@ class _Term(NamedTuple):
         lacking = [axis for axis, label in enumerate(labels) if label not in self.labels]
         return self.value.transpose(own).unsqueeze(*lacking)
 
-    def size(self, label: str) -> object:
+    def size(self, label: str) -> Dim:
         return self.value.shape[self.labels.index(label)]
 
     def summed_to(self, kept: Collection[str]) -> _Term:
@@ -40,7 +43,7 @@ def by_products(b: Builder, *operands: Tensor, equation: str) -> Tensor:
     for position, term in enumerate(rest, 1):
         needed = set(output).union(*(later.labels for later in rest[position:]))
         left = result.summed_to(needed.union(term.labels))
-        result = _contract(left, term.summed_to(needed.union(left.labels)), needed)
+        result = _contract(b, left, term.summed_to(needed.union(left.labels)), needed)
     return result.summed_to(output).arranged(output)
 
 
@@ -52,12 +55,12 @@ def _diagonal(b: Builder, term: _Term) -> _Term:
         x = term.value
         steps = b.arange(x.extent(first))
         on_diagonal = steps.along(first, x.rank).equals(steps.along(second, x.rank))
-        value = on_diagonal.where(x, 0).reduce("Sum", [second], keep=False)
+        value = on_diagonal.where(x, 0).reduce("Sum", [second], keep=False).vouched()
         term = _Term(value, [*term.labels[:second], *term.labels[second + 1 :]])
     return term
 
 
-def _contract(left: _Term, right: _Term, needed: Collection[str]) -> _Term:
+def _contract(b: Builder, left: _Term, right: _Term, needed: Collection[str]) -> _Term:
     shared = [label for label in left.labels if label in right.labels]
     batch = [label for label in shared if label in needed]
     inner = [label for label in shared if label not in needed]
@@ -65,9 +68,14 @@ def _contract(left: _Term, right: _Term, needed: Collection[str]) -> _Term:
     columns = [label for label in right.labels if label not in shared]
     labels = [*batch, *rows, *columns]
     # A summed size broadcasts too, which that of a matrix product does not.
-    if not inner or any(left.size(label) != right.size(label) for label in inner):
+    uneven = [label for label in inner if left.size(label) != right.size(label)]
+    if not inner or any(common_by_name([left.size(x), right.size(x)]) is None for x in uneven):
         every = [*labels, *inner]
         return _Term(left.arranged(every) * right.arranged(every), every).summed_to(labels)
+    for label in uneven:
+        assert_namesakes_equal(
+            b, left.value, left.labels.index(label), right.value, right.labels.index(label)
+        )
     first, second = (
         left.arranged([*batch, *rows, *inner]),
         right.arranged([*batch, *inner, *columns]),

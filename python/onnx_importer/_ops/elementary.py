@@ -14,6 +14,7 @@ from numpy.polynomial import hermite
 from onnx import TensorProto as T
 
 from onnx_importer._builder import Builder, Tensor
+from onnx_importer._ops.angles import largest_magnitude, within_a_turn
 from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.elementwise import expm1, log1p, polynomial
 
@@ -57,7 +58,8 @@ def _log(b: Builder, x: Tensor) -> Tensor:
     return (rough.apply("Abs") < math.inf).where(refined, rough)
 
 
-def _sin(x: Tensor, quarter_turns: int) -> Tensor:
+def _sin(b: Builder, x: Tensor, quarter_turns: int) -> Tensor:
+    x = x if largest_magnitude(x) < 1e6 else within_a_turn(b, x)
     half_turns = (x / math.pi + quarter_turns / 2).apply("Round")
     shift = half_turns - quarter_turns / 2
     rest = x - shift * _PI[0] - shift * _PI[1]
@@ -133,14 +135,14 @@ _FORMULAS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
     "Asinh": _asinh,
     "Atan": _atan,
     "Atanh": lambda b, x: (log1p(b, x) - log1p(b, -x)) / 2,
-    "Cos": lambda _, x: _sin(x, 1),
+    "Cos": lambda b, x: _sin(b, x, 1),
     "Cosh": _cosh,
     "Erf": _erf,
     "Exp": _exp,
     "Log": _log,
     "Mish": lambda b, x: x * _softplus(b, x).apply("Tanh"),
     "Sigmoid": lambda _, x: 1 / (1 + (-x).apply("Exp")),
-    "Sin": lambda _, x: _sin(x, 0),
+    "Sin": lambda b, x: _sin(b, x, 0),
     "Sinh": _sinh,
     "Softplus": _softplus,
     "Tan": lambda _, x: x.apply("Sin") / x.apply("Cos"),

@@ -122,7 +122,9 @@ def _roots(
     # Reducing the integer products first keeps the angles, and so the errors, small.
     turns = (b.arange(rows).unsqueeze(1) * b.arange(columns)).apply("Mod", length)
     angles = turns.cast(T.FLOAT) * (2 * math.pi / b.as_tensor(length).cast(T.FLOAT))
-    cosines, sines = (angles.apply(function).cast(like.dtype) for function in ("Cos", "Sin"))
+    cosines, sines = (
+        angles.apply(function).vouched().cast(like.dtype) for function in ("Cos", "Sin")
+    )
     return [cosines, sines if is_inverse else -sines]
 
 

@@ -104,7 +104,7 @@ def by_elimination(b: Builder, x: Tensor) -> Tensor:
         matrix, result = state
         sizes = (rows < index).where(-1, matrix.take(index.unsqueeze(0), -1).apply("Abs"))
         best = sizes.apply("ArgMax", axis=matrix.rank - 2)
-        pivot_row = rows.equals(best).where(matrix, 0).reduce("Sum", [-2])
+        pivot_row = rows.equals(best).where(matrix, 0).reduce("Sum", [-2]).vouched()
         swapped = rows.equals(best).where(matrix.take(index.unsqueeze(0), -2), matrix)
         pivot = pivot_row.take(index.unsqueeze(0), -1)
         factors = swapped.take(index.unsqueeze(0), -1) / pivot.equals(0).where(1, pivot)

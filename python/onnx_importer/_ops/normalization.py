@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_importer._builder import Builder, Tensor, product
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
+from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.formulas.statistics import normalized
 from onnx_importer._ops.formulas.windows import Taps
 
@@ -12,6 +12,15 @@ from onnx_importer._ops.formulas.windows import Taps
 def instance_norm(b: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     normal = normalized(x, range(2, x.rank), epsilon, centres=True).value
     return normal * scale.along(1, x.rank) + bias.along(1, x.rank)
+
+
+@decomposition("LayerNormalization RMSNormalization", neutral={"stash_type": ANY_VALUE})
+def layer_norm(
+    b: Builder, x: Tensor, scale: Tensor, bias: Tensor | None, *, axis: int, epsilon: float
+) -> Results:
+    centres = b.node.op_type == "LayerNormalization"
+    normal, mean, inverse = normalized(x, range(x.axis(axis), x.rank), epsilon, centres=centres)
+    return [(normal.cast(scale.dtype) * scale).plus(bias), mean, inverse]
 
 
 @decomposition("LpNormalization")

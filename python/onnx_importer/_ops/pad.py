@@ -35,25 +35,27 @@ def as_gather(
 
 
 @decomposition("Pad")
-def cut_then_pad(
+def with_cuts_apart(
     b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None, *, mode: str
 ) -> Tensor:
-    """Slice off the negative amounts."""
-    result, chosen = data, range(data.rank) if axes is None else axes.ints()
-    for position, axis in enumerate(chosen):
-        cuts = [(-pads.entry(position + side * len(chosen))).apply("Max", 0) for side in (0, 1)]
-        size = data.shape[axis]
-        if isinstance(size, int) and any(cut.is_known and cut.as_int() > size for cut in cuts):
-            raise unsupported(b.node, "a cut that reaches into the padding")
-        if not all(cut.known == 0 for cut in cuts):
-            result = result.slice(axis, cuts[0], data.extent(axis) - cuts[1])
-    grown = pads.apply("Max", 0)
-    padded: Tensor = (
-        result
-        if grown.is_known and not any(grown.ints())
-        else b.again(result, grown, fill, axes)[0]
-    )
-    return padded
+    """Slice off the negative amounts. In constant mode, a cut may reach into the padding."""
+    chosen = range(data.rank) if axes is None else axes.ints()
+    cuts = {
+        axis: [(-pads.entry(position + side * len(chosen))).apply("Max", 0) for side in (0, 1)]
+        for position, axis in enumerate(chosen)
+    }
+
+    def cut(x: Tensor) -> Tensor:
+        for axis, (before, after) in cuts.items():
+            if not (before.known == 0 and after.known == 0):
+                x = x.slice(axis, before, x.extent(axis) - after)
+        return x
+
+    def grow(x: Tensor) -> Tensor:
+        grown = pads.apply("Max", 0)
+        return x if grown.is_known and not any(grown.ints()) else b.again(x, grown, fill, axes)[0]
+
+    return cut(grow(data)) if mode == "constant" else grow(cut(data))
 
 
 @decomposition("Pad")

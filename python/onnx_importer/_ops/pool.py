@@ -83,6 +83,18 @@ def with_global_indices(b: Builder, x: Tensor, *, storage_order: int, **attribut
     return [pooled, planes * area + indices]
 
 
+@decomposition("AveragePool Conv ConvInteger LpPool MaxPool QLinearConv")
+def with_strides_sliced(
+    b: Builder, x: Tensor, *others: Tensor | None, **attributes: Any
+) -> Results:
+    """For windows of one element, without padding."""
+    if b.node.result(1) is not None:
+        raise unsupported(b.node, "indices")
+    steps = attributes["strides"]
+    picked = b.op("Slice", x, [0] * len(steps), [END] * len(steps), list(range(2, x.rank)), steps)
+    return b.again(picked, *others, strides=None, auto_pad=None, ceil_mode=None)
+
+
 @decomposition("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def as_reduction(b: Builder, x: Tensor, *, p: int = 2) -> Tensor:
     axes = range(2, x.rank)

@@ -9,25 +9,30 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Tensor, product
+from onnx_importer._builder import END, Builder, Operation, Tensor, product
 from onnx_importer._graph.types import TensorType
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._tensors.dtypes import DTYPES
 
 _MAX_UNROLLED = 32
 
 
-def _chosen(x: Tensor, axes: Tensor | None, is_noop: int) -> list[int]:
-    listed = [] if axes is None or axes.shape == (0,) else [x.axis(axis) for axis in axes.ints()]
-    return sorted(set(listed)) if listed or is_noop else list(range(x.rank))
+def reduced_axes(node: Operation) -> list[int]:
+    """Return the axes of a reduction, from its operand or from the attribute that this once was."""
+    axes = node.optional(1)
+    given = node.attr("axes", ()) if axes is None else axes.ints()
+    is_all = not given and not node.attr("noop_with_empty_axes", 0)
+    return list(range(node.x.rank)) if is_all else sorted(set(map(node.x.axis, given)))
 
 
-@decomposition("ReduceLogSumExp", since=18)
-def shifted_log_sum_exp(
-    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
-) -> Tensor:
-    x, chosen = data.widened(), _chosen(data, axes, noop_with_empty_axes)
+# What `reduced_axes` reads.
+AXES = {"axes": ANY_VALUE, "noop_with_empty_axes": ANY_VALUE}
+
+
+@decomposition("ReduceLogSumExp", neutral=AXES)
+def shifted_log_sum_exp(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+    x, chosen = data.widened(), reduced_axes(b.node)
     top = x.reduce("Max", chosen)
     top = (top.apply("Abs") < math.inf).where(top, 0)
     result = (x - top).apply("Exp").reduce("Sum", chosen).apply("Log") + top
@@ -43,20 +48,16 @@ def without_temporary(b: Builder, data: Tensor, *, axis: int) -> Tensor:
     return (1 / (top - x).apply("Exp") / total).cast(data.dtype)
 
 
-@decomposition("ReduceMean", since=18)
-def sum_then_divide(
-    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
-) -> Tensor:
-    chosen = _chosen(data, axes, noop_with_empty_axes)
+@decomposition("ReduceMean", neutral=AXES)
+def sum_then_divide(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+    chosen = reduced_axes(b.node)
     count = b.as_tensor(product([data.extent(axis) for axis in chosen]))
     return data.reduce("Sum", chosen, keep=bool(keepdims)) / count.cast(data.dtype)
 
 
-@decomposition("ReduceProd", since=18)
-def product_of_rows(
-    b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int, noop_with_empty_axes: int
-) -> Tensor:
-    chosen = _chosen(data, axes, noop_with_empty_axes)
+@decomposition("ReduceProd", neutral=AXES)
+def product_of_rows(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+    chosen = reduced_axes(b.node)
     kept = [axis for axis in range(data.rank) if axis not in chosen]
     counts = [product([data.extent(axis) for axis in group]) for group in (chosen, kept)]
     rows = data.transpose([*chosen, *kept]).reshape(counts)

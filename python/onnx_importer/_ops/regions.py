@@ -54,8 +54,11 @@ def roi_align(
         result = is_real.where(b.op("Max", *terms), -math.inf).reduce("Max", [2, 4], keep=False)
         result = (result > -math.inf).where(result, 0)
     else:
-        total = is_real.where(sum(terms[1:], terms[0]), 0).reduce("Sum", [2, 4], keep=False)
-        result = total / is_real.cast(total.dtype).reduce("Sum", [2, 4], keep=False).apply("Max", 1)
+        total = (
+            is_real.where(sum(terms[1:], terms[0]), 0).reduce("Sum", [2, 4], keep=False).vouched()
+        )
+        count = is_real.cast(total.dtype).reduce("Sum", [2, 4], keep=False).vouched()
+        result = total / count.apply("Max", 1)
     return result.transpose([0, 3, 1, 2]).cast(x.dtype)
 
 

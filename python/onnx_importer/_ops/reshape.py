@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from onnx_importer._builder import Builder, DeclinedError, Extent, Operation, Tensor, product
+from onnx_importer._builder import (
+    Builder,
+    DeclinedError,
+    Extent,
+    Operation,
+    Tensor,
+    UnknownError,
+    product,
+)
 from onnx_importer._graph import sizes
+from onnx_importer._graph.operands import OPEN_ENDS
+from onnx_importer._graph.types import Dim
+from onnx_importer._infer.operators.layout import may_copy
 from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, edit
 
 
@@ -24,6 +36,34 @@ def squeeze_as_gather(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
     for axis in sorted(set(map(data.axis, axes.ints())), reverse=True):
         data = data.take(0, axis)
     return data
+
+
+@decomposition("Squeeze")
+def with_axes_checked(b: Builder, data: Tensor) -> Tensor:
+    """Without axes, the result's declared rank says whether the dynamic sizes are 1."""
+    units = [axis for axis, size in enumerate(data.shape) if size == 1]
+    dynamic = [axis for axis, size in enumerate(data.shape) if not isinstance(size, int)]
+    further = data.rank - len(units) - b.node.y.rank
+    if further not in (0, len(dynamic)):
+        raise UnknownError("size", "which of its dynamic sizes are 1 is known only at run time")
+    why = f"its result does not have the rank {b.node.y.rank} that the model declares"
+    for axis in dynamic:
+        b.assert_equal(_is_zero(b.as_tensor(data.extent(axis) - 1)), 1 if further else 0, why)
+    return data.squeeze(*units, *(dynamic if further else ()))
+
+
+@decomposition("ConstantOfShape Expand Reshape")
+def with_rank_checked(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
+    """For a shape whose length is dynamic, and a result whose rank is declared."""
+    *data, shape = operands
+    rank, length = b.node.y.rank, b.as_tensor(shape.extent(0))
+    if b.node.op_type == "Expand":  # whose shape may be shorter than its operand's
+        missing = (data[0].rank - length).apply("Max", 0)
+        shape, length = b.concat([b.full([missing], 1, shape.dtype), shape], 0), length + missing
+    b.assert_equal(
+        length, rank, f"its result does not have the rank {rank} that the model declares"
+    )
+    return b.again(*data, shape.take(np.arange(rank), 0))
 
 
 @decomposition("SpaceToDepth")
@@ -56,7 +96,7 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
             extents.append(size)
         elif isinstance(entry, int) and entry == 0 and not allowzero:
             extents.append(data.extent(axis))
-        elif entry is not None and entry != -1 and (-1 in entries or sizes.at_least(entry, 0)):
+        elif _is_meant(b.node, axis, entry, -1 in entries):
             extents.append(shape.entry(axis))
         else:
             given = shape.entry(axis)
@@ -70,7 +110,49 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
             extents[axis] = (given < 0).where(b.as_tensor(rest), given)
     elif (axis := entries.index(-1)) in doubtful:
         extents[axis] = _quotient(b, data.extents(), [*extents[:axis], *extents[axis + 1 :]])
-    return b.op("Reshape", data, b.vector(extents), allowzero=1)
+    return b.op("Reshape", data, b.vector(extents), allowzero=1).vouched()
+
+
+def _is_meant(node: Operation, axis: int, entry: Dim, has_free_size: bool) -> bool:
+    """Tell whether an entry of a Reshape's shape is the very size of the result."""
+    if entry is None or entry == -1 or not (has_free_size or sizes.at_least(entry, 0)):
+        return False
+    if node.attr("allowzero", 0):
+        return True
+    if isinstance(entry, int):
+        return entry != 0
+    return not may_copy(entry, node.x.shape, axis) or node.is_checked(_no_copy(node, axis, entry))
+
+
+def _no_copy(node: Operation, axis: int, entry: Dim) -> Hashable:
+    size = node.x.shape[axis]
+    return "Reshape", entry, None if isinstance(size, int) else size
+
+
+def unchecked_entries(node: Operation) -> list[tuple[int, Dim]]:
+    """Return the computed entries that the result's type holds, though they may be 0 and copy."""
+    if node.attr("allowzero", 0) or node.y.is_static:
+        return []
+    entries = node.builder.contents.vector(node.operand(1).value) or ()
+    return [
+        (axis, entry)
+        for axis, (entry, size) in enumerate(zip(entries, node.y.shape, strict=False))
+        if isinstance(entry, sizes.Expression)
+        and entry is size
+        and not _is_meant(node, axis, entry, has_free_size=True)
+    ]
+
+
+@decomposition("Reshape", neutral={"allowzero": [0]})
+def with_zeros_checked(b: Builder, data: Tensor, shape: Tensor) -> Results:
+    for axis, entry in unchecked_entries(b.node):
+        why = (
+            f"entry {axis} of its shape is 0, which would copy a size of its operand. If an empty "
+            "result is meant, give the node allowzero = 1"
+        )
+        copied = _is_zero(shape.entry(axis)) * data.extent(axis)
+        b.assert_equal(copied, 0, why, _no_copy(b.node, axis, entry))
+    return b.again(data, shape)
 
 
 def _is_zero(number: Tensor) -> Tensor:
@@ -130,7 +212,7 @@ def _cuts(node: Operation) -> tuple[slice, ...]:
     steps = node.operand(4).ints() if node.has(4) else [1] * len(starts)
     cuts = [slice(None)] * node.x.rank
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        cuts[axis] = slice(max(start, -node.x.size(axis)), end, step)
+        cuts[axis] = slice(max(start, -node.x.size(axis)), None if end in OPEN_ENDS else end, step)
     return tuple(cuts)
 
 
@@ -143,9 +225,12 @@ def without_matrix(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
 
 @edit("Reshape", since=14)
 def allowing_zero(node: Operation) -> dict[str, int]:
-    """A size that is computed from others is meant as it is, and not as an order to copy one."""
-    if 0 in (node.builder.contents.vector(node.operand(1).value) or ()):
-        raise DeclinedError("its shape also has a literal 0")
+    """For a shape in which no entry is an order to copy a size."""
+    entries = node.builder.contents.vector(node.operand(1).value) or (None,)
+    for axis, entry in enumerate(entries):
+        is_past_operand = axis >= node.x.rank
+        if not (entry == -1 or is_past_operand or _is_meant(node, axis, entry, has_free_size=True)):
+            raise DeclinedError("its shape may have a 0 that copies a size")
     return {"allowzero": 1}
 
 

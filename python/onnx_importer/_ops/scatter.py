@@ -81,6 +81,8 @@ def with_own_size(b: Builder, x: Tensor) -> Results:
 
 def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
     """Return a test of the tensors' sum that fails but is not folded, and that sum."""
-    first, *others = (x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False) for x in tensors)
+    first, *others = (
+        x.cast(T.FLOAT).reduce("Sum", range(x.rank), keep=False).vouched() for x in tensors
+    )
     total = sum(others, first)
     return total < total, total

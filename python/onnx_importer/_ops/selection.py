@@ -101,7 +101,7 @@ def suppress_greedily(
         left, picks = state
         best = left.apply("ArgMax", axis=2)
         is_best = numbers.equals(best)
-        chosen = [is_best.where(edge, 0).reduce("Sum", [2]) for edge in edges]
+        chosen = [is_best.where(edge, 0).reduce("Sum", [2]).vouched() for edge in edges]
         pick = (left.reduce("Max", [2]) > -math.inf).where(best, -1)
         is_dropped = is_best | (_overlap(edges, chosen) > limit)
         return [is_dropped.where(-math.inf, left), numbers.equals(index).where(pick, picks)]

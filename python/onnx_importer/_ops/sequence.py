@@ -96,10 +96,16 @@ def _first_elements(origin: Operation) -> tuple[int, _Maker]:
         ends = np.append(0, sizes.array().cumsum())
         return len(ends) - 1, lambda i: whole.slice(axis, int(ends[i]), int(ends[i + 1]))
     size = whole.size(axis)
-    if sizes is None and not origin.attr("keepdims", 1):
+    if _splits_singly(origin) and not origin.attr("keepdims", 1):
         return size, lambda index: whole.take(index, axis)
     step = 1 if sizes is None else max(sizes.as_int(), 1)
     return -(-size // step), lambda i: whole.slice(axis, i * step, min((i + 1) * step, size))
+
+
+def _splits_singly(split: Operation) -> bool:
+    """Without `keepdims`, ONNX Runtime drops the axis for any scalar, and fails unless it is 1."""
+    size = split.optional(1)
+    return size is None or (not size.rank and (size.known == 1 or not split.attr("keepdims", 1)))
 
 
 def _made(b: Builder, make: _Maker, source: int | Node) -> Tensor:
@@ -116,7 +122,7 @@ def _index(position: Tensor | None, count: int) -> int:
 def _stacked(sequence: Tensor) -> Tensor | None:
     """Return the tensor whose slices along axis 0 are the sequence's elements, if there is one."""
     split = sequence.made_by("SplitToSequence")
-    if split is None or split.has(1):
+    if split is None or not _splits_singly(split):
         return None
     axis = split.x.axis(split.attr("axis", 0))
     stacked = split.x.move_axis(axis, 0)

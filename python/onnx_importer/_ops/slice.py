@@ -7,7 +7,8 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Extent, Tensor
+from onnx_importer._builder import END, Builder, Extent, Tensor, UnknownError
+from onnx_importer._graph.operands import OPEN_ENDS
 from onnx_importer._ops.decomposition import Results, decomposition
 
 
@@ -17,13 +18,22 @@ def with_static_count(b: Builder, data: Tensor, *bounds: Tensor | None) -> Resul
     given = [bound for bound in bounds if bound is not None]
     if static := [bound for bound in given if bound.is_static]:
         length = static[0].size(0)
-    else:
-        length = 1 if any(map(_is_one_element, given)) else given[0].size(0)
-    return b.again(data, *(v if v is None or v.is_static else v.reshape([length]) for v in bounds))
+        for bound in (bound for bound in given if not bound.is_static):
+            b.assert_equal(bound.extent(0), length, "its bounds differ in number")
+        return b.again(
+            data, *(v if v is None or v.is_static else v.reshape([length]) for v in bounds)
+        )
+    if not any(map(_has_one_element_at_most, given)):
+        raise UnknownError("size", "the number of its bounds is known only at run time")
+    # Without any bound, the Slice keeps everything, as it does with these.
+    whole = zip(bounds, (0, END if given[0].dtype == T.INT64 else OPEN_ENDS[0], 0, 1), strict=False)
+    return b.again(
+        data, *(v if v is None else b.concat([v, v.like([x])], 0).take([0], 0) for v, x in whole)
+    )
 
 
-def _is_one_element(vector: Tensor) -> bool:
-    """Recognise v[i : i + 1], which exporters write for an index that is in range."""
+def _has_one_element_at_most(vector: Tensor) -> bool:
+    """Recognise v[i : i + 1], which exporters write for an index."""
     window = vector.made_by("Slice")
     if window is None or window.has(4):
         return False
@@ -116,8 +126,7 @@ def _positions(b: Builder, size: Extent, start: Tensor, end: Tensor, step: Tenso
     # Going backwards, the range of the bounds is one lower. The sign picks it without a branch.
     sign = b.const(-1) if step.is_known else (step < 0).where(b.const(-1), 1)
     shift = sign.apply("Min", 0)
-    # ONNX Runtime reads these two ends as "as far as it goes", in either direction.
-    is_open = end.equals(END) | end.equals(2**31 - 1)
+    is_open = end.equals(OPEN_ENDS[0]) | end.equals(OPEN_ENDS[1])
     start, end = ((bound < 0).where(bound + size, bound) for bound in (start, end))
     first = start.clamp(0, shift + size)
     stop = (is_open & (sign < 0)).where(-1, end).clamp(shift, shift + size)

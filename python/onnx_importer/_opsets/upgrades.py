@@ -163,13 +163,17 @@ def _pad_11(w: NodeWriter, node: Node) -> None:
 def _resize_11(w: NodeWriter, node: Node) -> None:
     """Resize 10 is asymmetric, and its nearest mode rounds up when it shrinks, else down."""
     x, scales = node.input(0), node.input(1)
+    may_shrink = not any(value.is_vouched for value in node.results)
     mode = node.attr("mode", "nearest").lower().removeprefix("bi")
     roi = w.const([], TensorProto.FLOAT)
     common = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
-    literal = None if scales is None else scales.tensor
-    if mode == "nearest" and literal is not None and not is_stub(literal):
-        factors = to_array(literal)
-        if (factors < 1).any():
+    if mode == "nearest" and may_shrink:
+        literal = None if scales is None else scales.tensor
+        if literal is None or is_stub(literal):
+            one = w.const(1, TensorProto.FLOAT)
+            smaller, scales = w.op("Min", one, scales), w.op("Max", one, scales)
+            x = w.op("Resize", x, roi, smaller, nearest_mode="ceil", **common)
+        elif ((factors := to_array(literal)) < 1).any():
             smaller = w.const(np.minimum(factors, 1), TensorProto.FLOAT)
             x = w.op("Resize", x, roi, smaller, nearest_mode="ceil", **common)
             scales = w.const(np.maximum(factors, 1), TensorProto.FLOAT)
@@ -218,6 +222,12 @@ def _top_k_10(w: NodeWriter, node: Node) -> None:
     w.node("TopK", inputs, node.outputs, **node.attributes.without("k"))
 
 
+def _upsample_10(w: NodeWriter, node: Node) -> None:
+    w.node("Resize", node.inputs, node.outputs, **node.attributes.without())
+    for value in node.results:
+        value.is_vouched = True  # no scale of an Upsample is below 1
+
+
 def _renamed(op_type: str) -> Step:
     return lambda w, node: w.node(op_type, node.inputs, node.outputs, **node.attributes.without())
 
@@ -247,6 +257,6 @@ STEPS: dict[str, dict[int, Step]] = {
     "Unsqueeze": {13: _AXES},
     "Upsample": {
         9: _attributes_to_inputs("scales", dtype=TensorProto.FLOAT),
-        10: _renamed("Resize"),
+        10: _upsample_10,
     },
 }

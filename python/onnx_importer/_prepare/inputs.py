@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from onnx_importer._graph import types
-from onnx_importer._graph.sizes import symbol
+from onnx_importer._graph.sizes import Expression, Origin, input_symbol
 from onnx_importer._graph.types import Dim, ValueType
 from onnx_importer._prepare.frozen import freeze
 from onnx_importer._proto.graphs import replace_all
@@ -26,25 +26,35 @@ def fix_inputs(
     inputs = {value.name: signature[value.name] for value in file.graph.input}
     size_names = [d for t in inputs.values() for d in _labels(t) if isinstance(d, str)]
     _require_known("--dim", options.dims, size_names, "named input dimension")
+    _require_known("--distinct-dim", options.distinct_dims, size_names, "named input dimension")
     _require_known("--input-shape", options.input_shapes, inputs, "input")
     _require_known("--freeze-input", options.frozen_inputs, inputs, "input")
 
     sizes = {name: _size("--dim", name, size) for name, size in options.dims.items()}
+    unrelated = {*_PLACEHOLDERS, *options.distinct_dims}
     for name, shape in options.input_shapes.items():
-        inputs[name] = _fit("--input-shape", name, inputs[name], shape, sizes)
+        inputs[name] = _fit("--input-shape", name, inputs[name], shape, sizes, unrelated)
     for name, array in options.frozen_inputs.items():
-        _fit("--freeze-input", name, inputs[name], np.shape(array), sizes)
+        _fit("--freeze-input", name, inputs[name], np.shape(array), sizes, unrelated)
         freeze(file, name, inputs.pop(name), np.asanyarray(array))
     replace_all(file.graph.input, [value for value in file.graph.input if value.name in inputs])
 
+    firsts: dict[str, Expression] = {}
+
+    def own_size(dim: Dim, origin: Origin) -> Dim:
+        label = types.label_of(dim)
+        if isinstance(label, int):
+            return label
+        if label is None or label in _PLACEHOLDERS:
+            return input_symbol(f"{origin.input}[{origin.axis}]", origin, None)
+        size = input_symbol(label, origin, None if label in unrelated else firsts.get(label))
+        firsts.setdefault(label, size)
+        return size
+
     for value in file.graph.input:
         fixed = with_sizes(inputs[value.name], sizes)
-        dims = tuple(
-            symbol(f"{value.name}[{axis}]", varies=True)
-            if dim is None or types.label_of(dim) in _PLACEHOLDERS
-            else dim
-            for axis, dim in enumerate(types.innermost(fixed).shape or ())
-        )
+        declared = types.innermost(fixed).shape or ()
+        dims = tuple(own_size(dim, Origin(value.name, axis)) for axis, dim in enumerate(declared))
         inputs[value.name] = types.with_shape(fixed, dims) if dims else fixed
         if types.innermost(fixed).dtype:  # for onnx's own inference
             value.type.CopyFrom(types.to_proto(inputs[value.name], lambda size: size.label or ""))
@@ -85,7 +95,12 @@ def _size(flag: str, name: str, size: object) -> int:
 
 
 def _fit(
-    flag: str, name: str, declared: ValueType, shape: Sequence[int | None], sizes: dict[str, int]
+    flag: str,
+    name: str,
+    declared: ValueType,
+    shape: Sequence[int | None],
+    sizes: dict[str, int],
+    unrelated: Container[str],
 ) -> ValueType:
     """Return the input's type with this shape, and record the sizes of the names in it."""
     dims = tuple(None if size is None else _size(flag, name, size) for size in shape)
@@ -93,14 +108,15 @@ def _fit(
     expected = with_sizes(declared, sizes)
     fits = not types.contradicts(expected, wanted)
     for dim, size in zip(_labels(declared), dims, strict=False):
-        if isinstance(dim, str) and dim not in _PLACEHOLDERS and size is not None:
+        if isinstance(dim, str) and dim not in unrelated and size is not None:
             fits &= sizes.setdefault(dim, size) == size
     if not fits:
         spelled = str(list(dims)).replace("None", "?")
         raise OnnxImportError(
             f"{flag}: the shape {spelled} does not fit input {quote(name)}, which is "
             f"{printable(types.describe(expected))}\n"
-            "Only dynamic sizes can be set, and sizes with one name must be equal.",
+            "Only dynamic sizes can be set, and sizes with one name must be equal unless "
+            "--distinct-dim names it.",
             code="bad-option",
         )
     return types.refine(wanted, declared)

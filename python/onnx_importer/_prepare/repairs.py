@@ -22,6 +22,17 @@ def repair(model: ModelFile, options: ImportOptions, report: Report) -> None:
             report.note("repaired: named a graph that had an empty name", code="repaired")
         _merge_initializers(graph, model.weights, options.elide_weights, report)
     _separate_inputs_from_initializers(model, options, report)
+    _spell_out_auto_pad(model, report)
+
+
+def _spell_out_auto_pad(model: ModelFile, report: Report) -> None:
+    """ONNX Runtime reads an empty one as the default."""
+    for (_, op_type), nodes in model.index.nodes.items():
+        if "Conv" in op_type or "Pool" in op_type:
+            for attribute in (attribute for node in nodes for attribute in node.attribute):
+                if attribute.name == "auto_pad" and not attribute.s:
+                    attribute.s = b"NOTSET"
+                    report.note("repaired: read an empty auto_pad as NOTSET", code="repaired")
 
 
 def _merge_metadata(model: ModelFile, report: Report) -> None:

@@ -33,6 +33,7 @@ class ImportOptions:
 
     data_prop: bool = True
     dims: Mapping[str, int] = field(default_factory=dict)
+    distinct_dims: Sequence[str] = ()
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     frozen_inputs: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 

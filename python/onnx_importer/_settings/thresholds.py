@@ -24,4 +24,5 @@ MAX_RANK = 64  # numpy's
 # The nodes that rewrites may make. The largest real ones make about 200 for one.
 BASE_WORK = 40_000
 WORK_PER_NODE = 300
+OWN_WORK = 600  # for the rewrites of each node, whatever the others have used
 WORK_PER_FOLD = 5  # onnx's evaluator takes as long as that many new nodes

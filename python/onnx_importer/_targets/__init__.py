@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx_importer._targets.limit import Effect, Limit, limits_for
 from onnx_importer._targets.requests import EXPAND_FUNCTIONS, FOLD_SHAPES
+from onnx_importer._targets.shared.broadcasting import SAME_NAME
 from onnx_importer._targets.target import (
     ALL_LIMITS,
     TARGETS,
@@ -16,6 +17,7 @@ __all__ = [
     "ALL_LIMITS",
     "EXPAND_FUNCTIONS",
     "FOLD_SHAPES",
+    "SAME_NAME",
     "TARGETS",
     "Effect",
     "Limit",

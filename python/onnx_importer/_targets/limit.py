@@ -20,6 +20,7 @@ class Effect(enum.Enum):
     IREE_ONLY = "will compile only in IREE", "may compile only in IREE"
     FAILS = "may not compile", "may not compile"  # or stops at run time
     WRONG_NUMBERS = "the result would be wrong", "the result may be wrong"
+    UNCHECKED = "the result may be wrong", "the result may be wrong"  # its fix is an assertion
     SLOW = "will run slowly", "may run slowly"
     NONE = "", ""  # the user has asked for the rewrite
 

@@ -32,6 +32,10 @@ class Target:
                     raise internal_error(f"{limit.id} names the unknown operator {name}")
 
     @property
+    def can_assert(self) -> bool:
+        return self.name not in ("tosa", "stablehlo")
+
+    @property
     def includes_iree(self) -> bool:
         return self.name in (None, "iree")
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
 from onnx_importer._graph import sizes
 from onnx_importer._graph.equations import parse_equation
+from onnx_importer._graph.sizes import Expression
 from onnx_importer._graph.types import Dim, Shape
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
 
@@ -16,8 +17,19 @@ ELEMENTWISE = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Grea
 
 
 def broadcast(shapes: Iterable[Shape]) -> Shape:
+    """Namesakes give the first one's size, and a rewrite has the module check that."""
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(reduce(_broadcast_dim, column) for column in columns)[::-1]
+    return tuple(map(_broadcast_column, columns))[::-1]
+
+
+def common_by_name(column: Sequence[Dim]) -> Expression | None:
+    known = [dim for dim in column if dim is not None]
+    return sizes.common_by_name(known) if len(known) == len(column) else None
+
+
+def _broadcast_column(column: Sequence[Dim]) -> Dim:
+    common = common_by_name(column)
+    return reduce(_broadcast_dim, column) if common is None else common
 
 
 def _broadcast_dim(a: Dim, b: Dim) -> Dim:

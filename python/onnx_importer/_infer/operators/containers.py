@@ -18,6 +18,15 @@ def _insert(x: Operands) -> list[ValueType]:
     return [Wrapper("sequence", x.type(1))] if is_first else []
 
 
+def _split(x: Operands) -> list[ValueType]:
+    """onnx heeds `keepdims` only without a size, and ONNX Runtime with a scalar one too."""
+    if not x.has(1) or x.shape(1) or x.attr("keepdims", 1):
+        return []
+    shape = list(x.shape(0))
+    del shape[x.attr("axis", 0)]
+    return [Wrapper("sequence", TensorType(x.dtype(0), tuple(shape)))]
+
+
 def _cast(x: Operands) -> list[ValueType]:
     dtype = x.attr("to")
     return [TensorType(dtype, None)] if isinstance(dtype, int) else []  # a name, before opset 6
@@ -28,4 +37,5 @@ TABLE: dict[str, Transfer] = {
     "Identity": lambda x: [x.type(0)],
     "SequenceEmpty": _empty_sequence,
     "SequenceInsert": _insert,
+    "SplitToSequence": _split,
 }

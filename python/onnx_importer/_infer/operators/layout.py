@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 from onnx import TensorProto
 
 from onnx_importer._graph import sizes
-from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._graph.sizes import Size
+from onnx_importer._graph.operands import OPEN_ENDS, REDUCTIONS
+from onnx_importer._graph.sizes import Expression, Size
 from onnx_importer._graph.types import Dim, Shape, TensorType, ValueType, innermost
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError, known
 from onnx_importer._infer.vectors import product
@@ -25,19 +26,41 @@ def _replaced(shape: Shape, changes: dict[int, Dim]) -> Shape:
 
 
 def _reshape(x: Operands) -> Shape:
-    """An entry that is an expression is taken not to be 0, which would copy a size."""
     old, new = innermost(x.type(0)).shape, list(x.vector(1))
     for axis, entry in enumerate(new):
         if entry == 0 and not x.attr("allowzero", 0):
             new[axis] = None if old is None else old[axis]
         elif entry is not None and entry != -1 and not sizes.at_least(entry, 0):
             new[axis] = None  # it may be -1
+        elif isinstance(entry, Expression) and not x.attr("allowzero", 0):
+            new[axis] = _computed_size(entry, old, axis)
     free = [axis for axis, dim in enumerate(new) if dim is None or dim == -1]
     taken = product(tuple(dim for axis, dim in enumerate(new) if axis not in free))
     total = None if old is None else product(old)
     is_solvable = len(free) == 1 and total is not None and taken != 0
     rest = known(total) // known(taken) if is_solvable else None
     return _replaced(tuple(new), dict.fromkeys(free, rest))
+
+
+def _computed_size(entry: Expression, old: Shape | None, axis: int) -> Dim:
+    """A 0 in a Reshape's shape copies the operand's size, even if that 0 is computed.
+
+    To allow for that in an entry that is made of the operand's own sizes would lose most of what
+    is known of real models. Such an entry stands as it is, and a rewrite has the module check it.
+    """
+    if old is None or (total := product(old)) is None:
+        return None
+    own, given = (sizes.symbols_in(sizes.by_name(size)) for size in (total, entry))
+    if set(given) <= set(own) or not may_copy(entry, old, axis):
+        return entry
+    return sizes.unless_zero(entry, known(old[axis]))
+
+
+def may_copy(entry: Expression, old: Shape, axis: int) -> bool:
+    """Tell whether an entry of a Reshape's shape may be 0 where the operand's size is not."""
+    if axis >= len(old) or sizes.equal(entry, 0) is False:
+        return False
+    return (size := old[axis]) is None or not sizes.vanishes_with(size, entry)
 
 
 def _flatten(x: Operands) -> Shape:
@@ -89,7 +112,7 @@ def _slice_length(size: Size, start: Dim, end: Dim, step: Dim) -> Dim:
         first, stop = _clamped(start, size, 0, size), _clamped(end, size, 0, size)
     else:
         first = size - 1 if start == -1 else _clamped(start, size, 0, size - 1)
-        stop = _clamped(end, size, -1, size - 1)
+        stop = -1 if end in OPEN_ENDS else _clamped(end, size, -1, size - 1)
     if first is None or stop is None:
         return None
     distance = stop - first if step > 0 else first - stop
@@ -143,8 +166,11 @@ def _resize(x: Operands) -> Shape:
 
 def _scaled(size: Size, scale: float) -> Dim:
     """Only a simple factor is sure to give the same product in float as in whole numbers."""
-    if isinstance(size, int) or not 0 < scale < math.inf:
+    if not 0 < scale < math.inf:
         return None
+    if isinstance(size, int):  # ONNX Runtime multiplies in float, so 100 times 0.9 is 90
+        with np.errstate(over="ignore"):
+            return int(np.float32(size) * np.float32(scale))
     numerator, denominator = scale.as_integer_ratio()
     return size * numerator // denominator if max(numerator, denominator) <= 64 else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnx import TensorProto as T
@@ -62,7 +63,10 @@ def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
 
     starts = limit > 0 if loop.condition is None else (limit > 0) & loop.condition.scalar()
     lengths = _NESTED_TRIPS if _depth(loop.body) < _DEEP else _SHALLOW_TRIPS
-    return nest([limit] if is_flat else lengths, [starts, b.const(0), *initial])[1:]
+    running, *results = nest([limit] if is_flat else lengths, [starts, b.const(0), *initial])
+    if not (limit.is_known and limit.as_int() <= math.prod(lengths)):
+        b.assert_true(~running, f"it has not ended after {math.prod(lengths):,} iterations")
+    return results
 
 
 def _depth(graph: Graph) -> int:

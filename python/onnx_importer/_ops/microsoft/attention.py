@@ -135,7 +135,8 @@ def multi_head_attention(
 
 
 def _mix(scores: Tensor, value: Tensor) -> Tensor:
-    return merge_heads(scores.apply("Softmax", axis=3).cast(value.dtype) @ value)
+    weights = scores.apply("Softmax", axis=3).vouched().cast(value.dtype)
+    return merge_heads((weights @ value).vouched())
 
 
 def _scores(
@@ -148,7 +149,9 @@ def _scores(
     start: Extent,
 ) -> Tensor:
     """The operands are split. `start` is the first query's position."""
-    scores = scaled_scores(query, key, scoring.scale).plus(bias).cast(T.FLOAT)
+    scores = scaled_scores(query, key, scoring.scale).plus(
+        None if bias is None else bias.cast(T.FLOAT)
+    )
     if mask is not None:
         penalty = b.const(scoring.mask_filter_value, T.FLOAT)
         scores += _visible_keys(b, mask, query, key).where(0, penalty)

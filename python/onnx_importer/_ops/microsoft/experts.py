@@ -180,7 +180,7 @@ def _mix(
             outputs = _by_queues(b, rows, ~mixing.equals(0), lambda own: networks(own, experts))
         else:
             outputs = networks(rows, experts)
-        return (outputs * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False)
+        return (outputs * mixing.unsqueeze(2)).reduce("Sum", [0], keep=False).vouched()
 
     def of_one_token() -> Tensor:
         return mixed(rows.reshape([1, rows.extent(1)]), shares.reshape([1, shares.extent(1)]))

@@ -150,7 +150,7 @@ def _scores(query: Tensor, key: Tensor, scoring: _Scoring) -> Tensor:
     rows, keys = (
         x.reshape([groups, *x.extents()[2:]]) for x in (_as_rows(query, key.size(1)), key)
     )
-    scores = scaled_scores(rows, keys, scoring.scale).cast(T.FLOAT)
+    scores = scaled_scores(rows, keys, scoring.scale)
     if scoring.softcap:
         scores = (scores / scoring.softcap).apply("Tanh") * scoring.softcap
     return scores.reshape([*query.extents()[:3], key.extent(2)])
@@ -181,10 +181,14 @@ def _softmax(scores: Tensor, head_sink: Tensor | None) -> Tensor:
     top = scores.reduce("Max", [3])
     top = top if sink is None else top.apply("Max", sink)
     powers = (scores - top).apply("Exp")
-    total = powers.reduce("Sum", [3]).plus(None if sink is None else (sink - top).apply("Exp"))
+    total = (
+        powers.reduce("Sum", [3])
+        .vouched()
+        .plus(None if sink is None else (sink - top).apply("Exp"))
+    )
     return powers * (1 / total)
 
 
 def _mix(weights: Tensor, value: Tensor) -> Tensor:
-    mixed = _as_rows(weights, value.size(1)) @ value
+    mixed = (_as_rows(weights, value.size(1)) @ value).vouched()
     return merge_heads(mixed.reshape([*weights.extents()[:3], value.extent(3)]))

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 
+from onnx import TensorProto as T
+
 from onnx_importer._builder import InvalidNodeError, Tensor
 
 
@@ -24,5 +26,10 @@ def merge_heads(x: Tensor) -> Tensor:
 
 
 def scaled_scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
-    """Return [batch, heads, length, total] for split operands. A scale of 0 is the usual one."""
-    return (query @ key.move_axis(-1, -2)) * (scale or 1 / math.sqrt(query.size(-1)))
+    """Return [batch, heads, length, total] for split operands. A scale of 0 is the usual one.
+
+    The scores are floats, since 16 bits overflow before the scale is applied.
+    """
+    return (query.cast(T.FLOAT) @ key.cast(T.FLOAT).move_axis(-1, -2)) * (
+        scale or 1 / math.sqrt(query.size(-1))
+    )

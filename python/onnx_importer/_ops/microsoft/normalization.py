@@ -23,9 +23,9 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> Results:
-    total = (x + skip).plus(bias)
+    total = _wide_sum(x, skip, bias)
     normal, mean, inverse = normalized(total, [-1], epsilon, centres=True)
-    return [(normal * gamma).plus(beta), mean, inverse, total]
+    return [(normal.cast(x.dtype) * gamma).plus(beta), mean, inverse, total.cast(x.dtype)]
 
 
 @decomposition("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
@@ -38,9 +38,14 @@ def skip_rms_norm(
     *,
     epsilon: float = 1e-12,
 ) -> Results:
-    total = (x + skip).plus(bias)
+    total = _wide_sum(x, skip, bias)
     normal, mean, inverse = normalized(total, [-1], epsilon, centres=False)
-    return [normal * gamma, mean, inverse, total]
+    return [normal.cast(x.dtype) * gamma, mean, inverse, total.cast(x.dtype)]
+
+
+def _wide_sum(first: Tensor, *others: Tensor | None) -> Tensor:
+    """A sum that 16 bits cannot hold is normalized all the same."""
+    return sum((term.widened() for term in others if term is not None), first.widened())
 
 
 @decomposition("SimplifiedLayerNormalization", domain=MICROSOFT, neutral={"stash_type": [T.FLOAT]})
@@ -68,11 +73,15 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
 ) -> Results:
     positions = b.arange(input_ids.extent(1)) if position_ids is None else position_ids
-    total = word_embedding.take(input_ids, 0) + position_embedding.take(positions, 0)
+    total = _wide_sum(word_embedding.take(input_ids, 0), position_embedding.take(positions, 0))
     if segment_ids is not None and segment_embedding is not None:
-        total += segment_embedding.take(segment_ids, 0)
+        total += segment_embedding.take(segment_ids, 0).widened()
     normal = normalized(total, [-1], epsilon, centres=True).value
-    return [normal * gamma + beta, _lengths(b, input_ids, mask), total]
+    return [
+        normal.cast(gamma.dtype) * gamma + beta,
+        _lengths(b, input_ids, mask),
+        total.cast(gamma.dtype),
+    ]
 
 
 @decomposition("QEmbedLayerNormalization", domain=MICROSOFT)

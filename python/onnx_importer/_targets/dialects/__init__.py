@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from onnx_importer._targets import shared, torch_mlir
 from onnx_importer._targets.dialects import both, stablehlo, tosa
+from onnx_importer._targets.limit import Effect
 from onnx_importer._targets.shared.element_types import CAST_TO_WIDE_UNSIGNED
 from onnx_importer._targets.shared.reductions import RUN_TIME_AXES
 
 # This one reads the axes off the result's declared shape, which another fix would hide.
 _FIRST = [*both.LIMITS, RUN_TIME_AXES]
-_SHARED = [limit for limit in (*shared.LIMITS, *torch_mlir.LIMITS) if limit not in _FIRST]
+# Neither dialect has an assertion, or needs these: its own operators broadcast a dynamic size or
+# refuse it, and a shape that is computed does not lower.
+_SHARED = [
+    limit
+    for limit in (*shared.LIMITS, *torch_mlir.LIMITS)
+    if limit not in _FIRST and limit.effect is not Effect.UNCHECKED
+]
 # Its fix needs constants of the very types that TOSA lacks.
 _SHARED_WITH_TOSA = [limit for limit in _SHARED if limit is not CAST_TO_WIDE_UNSIGNED]
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from onnx_importer._targets.shared import (
     arithmetic,
+    between_nodes,
     broadcasting,
     control_flow,
     convolutions,
@@ -15,6 +16,7 @@ from onnx_importer._targets.shared import (
     empty,
     generators,
     layout,
+    long_sums,
     lowerings,
     microsoft,
     numerics,
@@ -39,6 +41,8 @@ LIMITS = (
     *layout.LIMITS,
     *numerics.LIMITS,
     *reductions.LIMITS,
+    *long_sums.LIMITS,
+    *between_nodes.LIMITS,
     *convolutions.LIMITS,
     *pools.LIMITS,
     *sampling.LIMITS,

@@ -11,14 +11,15 @@ from onnx import TensorProto as T
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
 from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._ops import arithmetic, elementary, words
+from onnx_importer._ops import angles, arithmetic, cast, elementary, power, words
+from onnx_importer._ops.concat import SCALARIZED
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._targets.shared.element_types import UNSIGNED
 from onnx_importer._tensors.dtypes import DTYPES
 
 _MAX_SIZES, _MAX_STEPS = 64, 200
-_SCALARIZED = """Add Cast Concat ConstantOfShape Div Equal Expand Flatten Gather Identity Mod Mul
-    Neg ReduceProd Reshape Slice Split Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
+_NARROW = (T.BOOL, T.INT8, T.UINT8, T.INT16, T.UINT16)
+_SMALL_ANGLE = 256  # up to which a sine is off by less than 1e-5
 
 
 def _is_float(n: Operation) -> bool:
@@ -66,7 +67,7 @@ def _are_sizes(tensors: Sequence[Tensor]) -> bool:
             if value.tensor is None and not _is_loop_index(value):
                 return False
         elif not node.is_op("Shape", "Size", "Constant"):
-            if not node.is_op(*_SCALARIZED):
+            if not node.is_op(*SCALARIZED):
                 return False
             pending += (v for v in node.inputs if v is not None and v not in seen)
     return True
@@ -79,6 +80,33 @@ def _is_loop_index(value: Value) -> bool:
             return True
         graph = graph.owner.graph
     return False
+
+
+def _narrows_sizes(n: Operation) -> bool:
+    """Arithmetic on sizes is moved to scalars, which have one type for all integers."""
+    if n.x.dtype not in (T.INT64, T.INT32) or n.y.dtype not in _NARROW or n.y.rank > 1:
+        return False
+    is_tested = all(user is not None and user.op_type in ("If", "Loop") for user in n.y.users)
+    return n.y.is_static and not is_tested and _are_sizes([n.x])
+
+
+def _may_divide_spare_lanes(n: Operation) -> bool:
+    """One divisor for all lanes is safe, and so is a static length that fills whole vectors."""
+    if not DTYPES[n.x.dtype].is_integer or all(size == 1 for size in n.operand(1).shape):
+        return False
+    return not n.y.is_static
+
+
+def _may_compare_one_value(n: Operation) -> bool:
+    left, right = n.operands
+    is_open = _is_float(n) and not n.y.value.is_vouched
+    return is_open and left.shape == right.shape and not (left.is_known or right.is_known)
+
+
+def _may_be_large_angle(n: Operation) -> bool:
+    if n.x.dtype == T.DOUBLE or n.y.value.is_vouched:
+        return False
+    return not angles.largest_magnitude(n.x) <= _SMALL_ANGLE
 
 
 LIMITS = (
@@ -98,6 +126,32 @@ LIMITS = (
         why="a negative size is divided with the wrong rounding",
         when=_divides_negative_sizes,
         fixes=[arithmetic.divide_magnitudes, arithmetic.remainder_twice],
+        is_corrected_around=True,
+    ),
+    Limit(
+        id="cast-of-sizes",
+        on=operators("Cast CastLike"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a size keeps its value in a bool or a narrow integer",
+        when=_narrows_sizes,
+        fixes=[cast.into_range_first],
+        is_corrected_around=True,
+    ),
+    Limit(
+        id="equal-to-itself",
+        on=operators("Equal"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a NaN equals itself where both operands turn out to be one value",
+        when=_may_compare_one_value,
+        fixes=[arithmetic.unless_nan],
+    ),
+    Limit(
+        id="large-angle",
+        on=operators("Cos Sin Tan"),
+        effect=Effect.WRONG_NUMBERS,
+        why="a large angle is reduced with too few digits of pi",
+        when=_may_be_large_angle,
+        fixes=[angles.with_turns_removed],
         is_corrected_around=True,
     ),
     Limit(
@@ -152,9 +206,9 @@ LIMITS = (
         id="power-forms",
         on=operators("Pow"),
         effect=Effect.WRONG_NUMBERS,
-        why="a negative base gives NaN, and integers are rounded",
+        why="a negative base gives NaN, and whole results are missed",
         when=_is_doubtful_power,
-        fixes=[arithmetic.power],
+        fixes=[power.power],
     ),
     Limit(
         id="fmod-rounding",
@@ -171,5 +225,14 @@ LIMITS = (
         why="there is no fmod for doubles",
         when=lambda n: n.x.dtype == T.DOUBLE and not n.attr("fmod", 0),
         fixes=[arithmetic.remainder_of_doubles],
+    ),
+    Limit(
+        id="division-spare-lanes",
+        on=operators("Div Mod"),
+        effect=Effect.FAILS,
+        why="the lanes of a vector past the divisor's end divide by 0",
+        when=_may_divide_spare_lanes,
+        fixes=[arithmetic.with_spare_lanes_safe],
+        is_corrected_around=True,
     ),
 )

@@ -15,7 +15,24 @@ def _has_doubtful_bias(n: Operation) -> bool:
     return any(map(sizes.may_stretch, reversed(bias), reversed(n.y.shape)))
 
 
+SAME_NAME = Limit(
+    id="broadcast-same-name",
+    on=frozenset(broadcast.RULES),
+    effect=Effect.UNCHECKED,
+    why="two sizes of one name may differ at run time, and then do not broadcast",
+    when=lambda n: bool(broadcast.unchecked_names(n)),
+    fixes=[broadcast.with_names_checked],
+)
 LIMITS = (
+    SAME_NAME,
+    Limit(
+        id="expand-same-name",
+        on=operators("Expand"),
+        effect=Effect.UNCHECKED,
+        why="two sizes of one name may differ at run time, and then do not expand",
+        when=lambda n: bool(broadcast.unchecked_expansions(n)),
+        fixes=[broadcast.with_expansion_checked],
+    ),
     Limit(
         id="broadcast-dynamic",
         on=frozenset(broadcast.RULES),

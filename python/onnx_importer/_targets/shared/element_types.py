@@ -114,6 +114,14 @@ LIMITS = (
         fixes=[precision.in_float],
     ),
     Limit(
+        id="half-product-scaled",
+        on=operators("Gemm") | operators("FusedMatMul", MICROSOFT),
+        effect=Effect.WRONG_NUMBERS,
+        why="a product of 16-bit floats overflows before it is scaled",
+        when=lambda n: n.x.dtype == T.FLOAT16 and abs(n.attr("alpha", 1.0)) < 1,
+        fixes=[precision.in_float],
+    ),
+    Limit(
         id="half-lacking",
         on=operators("Range Resize"),
         effect=Effect.FAILS,

@@ -8,6 +8,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._builder import Operation, Tensor
 from onnx_importer._graph import sizes
+from onnx_importer._graph.types import is_ranked
 from onnx_importer._ops import (
     arithmetic,
     axes,
@@ -58,6 +59,12 @@ def _squeezes_dynamic_size(n: Operation) -> bool:
     return any(n.x.shape[n.x.axis(axis)] != 1 for axis in chosen)
 
 
+def _has_declared_rank(n: Operation) -> bool:
+    if n.op_type == "Squeeze" and (n.has(1) or n.attr("axes") is not None):
+        return False
+    return is_ranked(n.y.type) and not n.operands[-1].is_static
+
+
 def _pads_more_than_borders(n: Operation) -> bool:
     mode = n.attr("mode", "constant")
     if mode == "constant":
@@ -85,8 +92,19 @@ def has_dynamic_extent(n: Operation) -> bool:
 def _infers_among_dynamic_sizes(n: Operation) -> bool:
     if sum(not isinstance(size, int) for size in n.y.shape) < 2:
         return False
-    is_given = n.operand(1).source.value in n.builder.sweep.model.graph.inputs
-    return is_given or -1 in (n.builder.contents.vector(n.operand(1).value) or ())
+    entries = n.builder.contents.vector(n.operand(1).value) or (None,)
+    return -1 in entries or (
+        None in entries and not n.y.value.is_vouched and _is_given(n.operand(1))
+    )
+
+
+def _is_given(x: Tensor, steps: int = 4) -> bool:
+    """Tell whether entries of a vector come, as they are, from an argument."""
+    node = x.made_by("Cast", "Concat", "Gather", "Slice", *_VIEWS) if steps else None
+    if node is None:
+        return not (x.source.is_computed or x.source.is_literal)
+    parts = node.operands if node.op_type == "Concat" else [node.x]
+    return any(_is_given(part, steps - 1) for part in parts)
 
 
 def _flattens_matrix_of_sizes(n: Operation) -> bool:
@@ -103,6 +121,8 @@ def _rounds_size(n: Operation) -> bool:
 
 
 def _may_cut(n: Operation) -> bool:
+    if n.y.value.is_vouched:
+        return False
     pads = n.builder.contents.vector(n.operand(1).value) if n.has(1) else n.attr("pads", ())
     return pads is None or not all(pad is not None and sizes.at_least(pad, 0) for pad in pads)
 
@@ -191,6 +211,22 @@ LIMITS = (
         why="sizes cannot be followed through a matrix, or through floats",
         when=lambda n: _rounds_size(n) if n.op_type == "Cast" else _flattens_matrix_of_sizes(n),
         fixes=[reshape.without_matrix, float_sizes.in_integers],
+    ),
+    Limit(
+        id="declared-rank",
+        on=operators("ConstantOfShape Expand Reshape Squeeze"),
+        effect=Effect.UNCHECKED,
+        why="the result's rank follows from run-time sizes, and may not be the declared one",
+        when=_has_declared_rank,
+        fixes=[reshape.with_axes_checked, reshape.with_rank_checked],
+    ),
+    Limit(
+        id="reshape-computed-zero",
+        on=operators("Reshape"),
+        effect=Effect.UNCHECKED,
+        why="a computed size may be 0, which copies a size of the operand",
+        when=lambda n: bool(reshape.unchecked_entries(n)),
+        fixes=[reshape.with_zeros_checked],
     ),
     Limit(
         id="reshape-inferred-size",
@@ -310,7 +346,7 @@ LIMITS = (
         effect=Effect.FAILS,
         why="the amounts cannot be negative",
         when=_may_cut,
-        fixes=[pad.cut_then_pad],
+        fixes=[pad.with_cuts_apart],
         is_corrected_around=True,
     ),
     Limit(

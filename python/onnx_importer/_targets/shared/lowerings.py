@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from onnx import defs
 
 from onnx_importer._builder import Operation, Tensor
-from onnx_importer._graph.nodes import Operator
+from onnx_importer._graph.nodes import ASSERT_EQUAL, Operator
 from onnx_importer._graph.operands import VALUE_OPERANDS
 from onnx_importer._lowerings.table import find_lowering
 from onnx_importer._ops import (
@@ -152,7 +152,7 @@ BEFORE_OTHERS = (
 AFTER_OTHERS = (
     Limit(
         id="no-lowering",
-        on=lambda operator, _: find_lowering(*operator) is None,
+        on=lambda operator, _: operator != ASSERT_EQUAL and find_lowering(*operator) is None,
         effect=Effect.NO_LOWERING,
         why="there is no lowering for {}",
         fixes=[

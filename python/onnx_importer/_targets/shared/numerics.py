@@ -15,6 +15,7 @@ from onnx_importer._ops import (
     functions,
     linear_algebra,
     operands,
+    tf_idf,
 )
 from onnx_importer._targets.limit import Effect, Limit, operators
 from onnx_importer._tensors.dtypes import DTYPES
@@ -189,7 +190,8 @@ LIMITS = (
         id="tf-idf-dynamic",
         on=operators("TfIdfVectorizer"),
         effect=Effect.WRONG_NUMBERS,
-        why="the sizes are taken to be static",
-        when=lambda n: not n.x.is_static,
+        why="dynamic sizes, and some grams of several items, are miscounted",
+        when=lambda n: n.x.dtype != T.STRING,
+        fixes=[tf_idf.by_comparing_windows],
     ),
 )

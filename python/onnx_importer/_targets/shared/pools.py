@@ -31,38 +31,14 @@ def _has_uneven_borders(n: Operation) -> bool:
     return geometry.pads_same or geometry.pads_unevenly or n.attr("ceil_mode", 0) != 0
 
 
-def _is_disputed(n: Operation) -> bool:
-    """onnx's own tests count what a dilated window hangs over the padding. ONNX Runtime never does.
-
-    Without dilation, PyTorch sides with ONNX Runtime, and so does the rewrite.
-    """
-    geometry = read_group(n, Geometry)
-    counts_all = (
-        n.attr("ceil_mode", 0) and n.attr("count_include_pad", 0) and not geometry.pads_same
-    )
-    if not (counts_all and n.x.is_static and max(geometry.dilations, default=1) > 1):
-        return False
-    return any(
-        (n.y.size(w.axis) - 1) * w.stride + w.reach(kernel) > w.before + n.x.size(w.axis) + w.after
-        for w, kernel in zip(geometry.windows(n.x), geometry.kernel_shape, strict=True)
-    )
-
-
 LIMITS = (
     Limit(
         id="average-pool-counts",
         on=operators("AveragePool"),
         effect=Effect.WRONG_NUMBERS,
         why="the windows at the border are miscounted",
-        when=lambda n: _has_uneven_borders(n) and not _is_disputed(n),
+        when=_has_uneven_borders,
         fixes=[pool.average_pool],
-    ),
-    Limit(
-        id="average-pool-disputed",
-        on=operators("AveragePool"),
-        effect=Effect.WRONG_NUMBERS,
-        why="a dilated window past the padding is counted as onnx does, not as ONNX Runtime does",
-        when=_is_disputed,
     ),
     Limit(
         id="lp-pool-forms",

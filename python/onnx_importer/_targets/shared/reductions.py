@@ -14,7 +14,7 @@ from onnx_importer._targets.shared.numerics import differs
 
 def _has_run_time_axes(n: Operation) -> bool:
     chosen = n.optional(1)
-    return chosen is not None and not chosen.is_known and chosen.shape != (0,)
+    return chosen is not None and not chosen.is_known
 
 
 RUN_TIME_AXES = Limit(

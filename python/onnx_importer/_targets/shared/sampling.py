@@ -40,6 +40,13 @@ def _resizes_batch_or_channels(n: Operation) -> bool:
     return differs or (scales is not None and bool((scales[:2] != 1).any()))
 
 
+def _rounds_size_otherwise(n: Operation) -> bool:
+    if n.has(3) or not (n.x.is_static and n.y.is_static):
+        return False
+    lengths = zip(n.x.sizes, n.operand(2).array().tolist(), n.y.sizes, strict=False)
+    return any(int(size * scale) != length for size, scale, length in lengths)
+
+
 LIMITS = (
     Limit(
         id="resize-forms",
@@ -64,6 +71,14 @@ LIMITS = (
         why="sizes that come from scales cannot be padded",
         when=lambda n: not n.has(3) and not n.y.is_static,
         fixes=[resize.with_sizes, resize.by_axis],
+    ),
+    Limit(
+        id="resize-rounded-size",
+        on=operators("Resize"),
+        effect=Effect.FAILS,
+        why="a size is multiplied by its scale in double, and not in float",
+        when=_rounds_size_otherwise,
+        fixes=[resize.by_axis],
     ),
     Limit(
         id="grid-sample-forms",

@@ -1,0 +1,158 @@
+"""Concats that begin alike, and a form that tells them apart.
+
+A compiler that builds a Concat by writing one operand after another into a buffer may take the
+first steps of two Concats for the same. It does if their results have one type, and their first
+operands turn out to be one value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import count
+
+from onnx import TensorProto as T
+
+from onnx_importer._builder import Builder, Operation, Tensor
+from onnx_importer._graph import sizes
+from onnx_importer._graph.nodes import Node, Value
+from onnx_importer._graph.types import innermost
+from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._tensors.dtypes import DTYPES
+
+# Arithmetic on sizes that torch-mlir moves to scalars, if no vector in it is longer than 16.
+SCALARIZED = """Add Cast Concat ConstantOfShape Div Equal Expand Flatten Gather Identity Mod Mul
+    Neg ReduceProd Reshape Slice Split Squeeze Sub Transpose Unsqueeze Where""".split()  # noqa: SIM905
+_MAX_SCALARS, _MAX_USERS = 16, 64
+_SHAPE_OPERANDS = {
+    "ConstantOfShape": [0],
+    "Expand": [1],
+    "Pad": [1],
+    "Range": [0, 1, 2],
+    "Reshape": [1],
+    "Resize": [3],
+    "Slice": [1, 2],
+    "Tile": [1],
+}
+_NEVER_FOLDED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+# The lineages of what follows from constants and sizes: in scalars, and in any other way.
+_SCALAR, _FIXED = 0, 1
+
+
+class _Concats:
+    """The Concats so far, and the lineages of their operands.
+
+    Two values that a compiler may merge have the same lineage. It is coarse on purpose: it looks
+    through every node that has just one operand from the model's inputs, as that may be folded.
+    """
+
+    def __init__(self) -> None:
+        self.by_beginning: dict[Hashable, dict[int, Node]] = {}  # and then by length
+        self._lineages: dict[Value, int] = {}
+        self._numbers: dict[Hashable, int] = {}
+
+    def lineage(self, value: Value) -> int:
+        known, pending = self._lineages, [value]
+        while pending:  # not recursive: chains can be of any length
+            if (last := pending[-1]) in known:
+                pending.pop()
+            elif missing := [item for item in _data_of(last) if item not in known]:
+                pending += missing
+            else:
+                known[last] = self._derive(last, {known[item] for item in _data_of(last)})
+        return known[value]
+
+    def _derive(self, value: Value, lineages: set[int]) -> int:
+        node, varying = value.producer, lineages - {_SCALAR, _FIXED}
+        if value.tensor is not None:
+            return _SCALAR
+        if node is None or node.subgraphs:
+            return self._number(value if node is None else node.op_type)
+        if not varying:
+            is_plain = node.op_type in ("Shape", "Size", *SCALARIZED) and _FIXED not in lineages
+            return _SCALAR if is_plain and _is_of_sizes(value) else _FIXED
+        if len(varying) == 1 and node.op_type not in _NEVER_FOLDED:
+            return varying.pop()
+        return self._number(frozenset(varying))
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers) + 2)
+
+
+def _data_of(value: Value) -> list[Value]:
+    node = value.producer
+    if node is None or node.op_type in ("Shape", "Size"):
+        return []
+    return [operand for operand in node.inputs if operand is not None]
+
+
+def _is_of_sizes(value: Value) -> bool:
+    dtype, shape = innermost(value.type)
+    if dtype not in (T.INT64, T.INT32, T.BOOL) or shape is None or len(shape) > 1:
+        return False
+    return all(isinstance(size, int) and size <= _MAX_SCALARS for size in shape)
+
+
+def _is_only_read_as_sizes(value: Value) -> bool:
+    pending = [value]
+    for _ in range(_MAX_USERS):
+        if not pending:
+            return True
+        read = pending.pop()
+        for user in read.uses:
+            if not isinstance(user, Node):
+                return False
+            places = [index for index, operand in enumerate(user.inputs) if operand is read]
+            if set(places) <= set(_SHAPE_OPERANDS.get(user.op_type, ())) or user.op_type == "Shape":
+                continue
+            if user.results and not (user.is_op(*SCALARIZED) and _is_of_sizes(user.results[0])):
+                return False
+            pending += user.results
+    return False
+
+
+def spare_length(node: Operation) -> int:
+    """Return how much longer a Concat must be, to differ from each earlier one that begins alike.
+
+    Only one along its first axis that is not 1 is built in steps.
+    """
+    concats, result = node.memory(_Concats), node.y
+    if (
+        _is_of_sizes(result.value)
+        and concats.lineage(result.value) == _SCALAR
+        and _is_only_read_as_sizes(result.value)
+    ):
+        return 0
+    axis = result.axis(node.attr("axis", 1))
+    length, parts = result.shape[axis], [x for x in node.operands if x.shape[axis] != 0]
+    if len(parts) < 2 or length is None or any(size != 1 for size in result.shape[:axis]):
+        return 0
+    rest = tuple(
+        size if isinstance(size, int) else None for size in result.shape[axis + 1 :] if size != 1
+    )
+    lineage = max(concats.lineage(parts[0].value), _FIXED)
+    key = DTYPES[result.dtype].bits, isinstance(length, int), rest, lineage
+    earlier, own = concats.by_beginning.setdefault(key, {}), sizes.constant_term(length)
+
+    def is_free(extra: int) -> bool:
+        other = earlier.get(own + extra)
+        is_gone = other is None or other.results[0].producer is not other
+        return other is None or is_gone or (not extra and other.inputs == node.node.inputs)
+
+    if not (extra := next(filter(is_free, count()))):
+        earlier[own] = node.node
+    return extra
+
+
+@decomposition("Concat")
+def with_spare_length(b: Builder, *parts: Tensor, axis: int) -> Tensor:
+    """Append zeros, and cut them off again, which copies nothing."""
+    extra, extents = spare_length(b.node), parts[0].extents()
+    for place, size in enumerate(b.node.y.shape):
+        extents[place] = (
+            extra
+            if place == parts[0].axis(axis)
+            else size
+            if isinstance(size, int)
+            else extents[place]
+        )
+    return b.concat([*parts, b.full(extents, 0, parts[0].dtype)], axis).slice(axis, 0, -extra)
