@@ -1,5 +1,8 @@
 """Each check of the driver's contract, shown on a limit that breaks it."""
 
+from dataclasses import replace
+from functools import reduce
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -20,10 +23,8 @@ GROUP_QUERY = """(float[1, 1, 8] q, int32[1] last, int32 total, float[1] sink) =
 HEADS = "num_heads = 1, kv_num_heads = 1"
 
 
-def limit(*fixes, on="Relu", **fields):
-    return Limit(
-        id="probe", on=operators(on), effect=Effect.WRONG_NUMBERS, why="so", fixes=fixes, **fields
-    )
+def limit(*fixes, on="Relu", effect=Effect.FAILS, **fields):
+    return Limit(id="probe", on=operators(on), effect=effect, why="so", fixes=fixes, **fields)
 
 
 def fix(build):
@@ -57,10 +58,30 @@ def test_an_unknown_condition_gets_the_fix():
 def test_an_unknown_condition_without_a_fix_is_warned_of():
     warning = run(limit(when=lambda n: n.x.size(0) > 5)).report.diagnostics[-1]
     assert warning.message == (
-        "the result may be wrong: so, in Relu (1 node: 'y'); 'x' has a dynamic size; "
+        "may not compile: so, in Relu (1 node: 'y'); 'x' has a dynamic size; "
         "--dim or --input-shape may help, with 'N' [probe]"
     )
     assert (warning.severity, warning.code, warning.nodes) == ("warning", "probe", ("y",))
+
+
+@pytest.mark.parametrize("effect", [Effect.WRONG_NUMBERS, Effect.UNCHECKED])
+@pytest.mark.parametrize("when", [lambda n: True, lambda n: n.x.size(0) > 5])
+def test_a_wrong_result_that_is_left_is_an_error(effect, when):
+    probe = limit(fix(decline), effect=effect, when=when)
+    with pytest.raises(OnnxImportError, match=r"be wrong: so, .*'y'\); of the weather") as caught:
+        run(probe)
+    assert caught.value.code == "wrong-result"
+    assert "be wrong" in messages(run(probe, legalize=False).report)
+
+
+def test_runaway_fixes_do_not_starve_another_node(monkeypatch):
+    monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 0)
+    monkeypatch.setattr("onnx_importer._graph.budget.WORK_PER_NODE", 10)
+    runaway = fix(lambda b, x: reduce(lambda total, _: -total, range(10**6), x))
+    body = " ".join(f"v{i + 1} = Abs(v{i})" for i in range(12))
+    text = f"(float[2] v0) => (float[2] y) {{ {body} y = Relu(v12) }}"
+    imported = run(replace(limit(runaway, on="Abs"), id="runaway"), limit(SOUND), text=text)
+    assert op_types(imported) == [*["Abs"] * 12, "Max"]
 
 
 def test_a_declined_fix_gives_its_reason_and_leaves_nothing_behind():
@@ -157,10 +178,10 @@ def test_an_attribute_at_its_default_is_no_obstacle():
         (f"{HEADS}, from_the_future = 0", "", "with from_the_future is not supported"),
     ],
 )
-def test_a_warning_passes_the_reason_on_instead_of_a_guess(attributes, operands, reason):
-    warning = messages(import_model(parse(GROUP_QUERY.format(attributes, operands))))
-    assert reason in warning
-    assert "may help" not in warning
+def test_a_refusal_passes_the_reason_on_instead_of_a_guess(attributes, operands, reason):
+    with pytest.raises(OnnxImportError, match=reason) as caught:
+        import_model(parse(GROUP_QUERY.format(attributes, operands)))
+    assert "may help" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

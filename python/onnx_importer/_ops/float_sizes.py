@@ -11,7 +11,8 @@ from onnx_importer._graph import sizes
 from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
 
 _MAX_STEPS = 8
-_MAX_FACTOR = 1024  # so that floats, too, are exact for the sizes of real tensors
+_MAX_FACTOR = 1024
+_MAX_EXACT = 1 << 24  # past which floats round, and so give another result than integers
 
 
 def float_steps(cast: Operation) -> tuple[Tensor, list[tuple[str, Fraction]]] | None:
@@ -57,7 +58,18 @@ def in_integers(b: Builder, x: Tensor) -> Tensor:
         if kind != "Mul":
             top, bottom = scale.as_integer_ratio()
             size = size if top == 1 else size * top
+            if x.dtype == T.FLOAT and b.sweep.model.can_assert:
+                _assert_exact(b, size)
             if bottom > 1:
                 size = (size + (bottom - 1) if kind == "Ceil" else size) // bottom
             scale = Fraction(1)
     return size
+
+
+def _assert_exact(b: Builder, size: Tensor) -> None:
+    entries = b.contents.vector(size.value) or ()
+    for index, entry in enumerate(entries):
+        if not b.node.is_checked(fact := ("exact", entry)) or entry is None:
+            number = size.entry(index) if size.rank else size
+            why = "a size is over 2^24, which the model's arithmetic in floats would round"
+            b.assert_equal(number // (_MAX_EXACT + 1), 0, why, fact)

@@ -234,13 +234,6 @@ def allowing_zero(node: Operation) -> dict[str, int]:
     return {"allowzero": 1}
 
 
-@decomposition("Gather")
-def gather_then_fix_sizes(b: Builder, data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    gathered = data.take(indices, axis)
-    pairs = zip(b.node.y.shape, gathered.extents(), strict=True)
-    return gathered.reshape([size if isinstance(size, int) else extent for size, extent in pairs])
-
-
 def sizes_that_must_be_one(node: Operation) -> list[tuple[int, int]]:
     """Return each operand and axis, past the batch, whose dynamic size has to match a static 1."""
     if node.op_type == "Conv":

@@ -141,14 +141,6 @@ def _tests_size_for_zero(n: Operation) -> bool:
     return 0 in entries and any(isinstance(entry, sizes.Expression) for entry in entries)
 
 
-def _knows_more_than_operands(n: Operation) -> bool:
-    if n.operand(1).rank != 1:
-        return False
-    own = list(n.x.shape)
-    own[n.x.axis(n.attr("axis", 0))] = n.operand(1).shape[0]
-    return any(isinstance(a, int) and a != b for a, b in zip(n.y.shape, own, strict=False))
-
-
 def _has_uneven_batch_types(n: Operation) -> bool:
     pairs = zip(n.x.shape[: n.attr("batch_dims", 0)], n.operand(1).shape, strict=False)
     return any(isinstance(a, int) != isinstance(b, int) for a, b in pairs)
@@ -380,14 +372,6 @@ LIMITS = (
         why="the mean reduction is lacking, or rounds integers the wrong way",
         when=lambda n: n.attr("reduction") == "mean",
         fixes=[scatter.mean_by_counting, scatter.as_scatter_nd],
-    ),
-    Limit(
-        id="gather-declared-sizes",
-        on=operators("Gather"),
-        effect=Effect.FAILS,
-        why="the result cannot have a static size that its operands lack",
-        when=_knows_more_than_operands,
-        fixes=[reshape.gather_then_fix_sizes],
     ),
     Limit(
         id="gather-nd-batch-sizes",

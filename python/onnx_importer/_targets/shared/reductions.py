@@ -17,17 +17,15 @@ def _has_run_time_axes(n: Operation) -> bool:
     return chosen is not None and not chosen.is_known
 
 
-RUN_TIME_AXES = Limit(
-    id="run-time-axes",
-    on=operators(" ".join((*REDUCTIONS, "CumSum", "CumProd"))),
-    effect=Effect.FAILS,
-    why="the axes must be constant",
-    when=_has_run_time_axes,
-    fixes=[axes.reduce_by_shape, axes.reduce_split_axes, axes.try_each_axis],
-)
-
 LIMITS = (
-    RUN_TIME_AXES,
+    Limit(
+        id="run-time-axes",
+        on=operators(" ".join((*REDUCTIONS, "CumSum", "CumProd"))),
+        effect=Effect.FAILS,
+        why="the axes must be constant",
+        when=_has_run_time_axes,
+        fixes=[axes.reduce_by_shape, axes.reduce_split_axes, axes.try_each_axis],
+    ),
     Limit(
         id="reduce-prod-dynamic",
         on=operators("ReduceProd"),
