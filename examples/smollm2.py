@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from iree import runtime
 from transformers import AutoConfig, AutoTokenizer
 
@@ -47,6 +46,8 @@ def in_iree(directory: Path) -> Decoder:
 
 
 def in_onnxruntime(directory: Path, name: str = "model.onnx") -> Decoder:
+    import onnxruntime  # only now, since walkthrough turns its telemetry off
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(str(directory / name), options)

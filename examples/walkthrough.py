@@ -20,6 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
+# Unless this is set before it loads, ONNX Runtime reports to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 Feeds = dict[str, NDArray[Any]]
 
 IMPORT_MEMORY_CAP = 1 << 30

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,17 @@ from onnx.backend import base
 
 from onnx_importer._api.terms import public_errors, translated
 from onnx_importer._graph import types
+from onnx_importer._graph.model import Model
 from onnx_importer._pipeline import Imported, blame, run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, one_line
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, one_line, quote
 from onnx_importer._settings.options import ImportOptions, Source
+from onnx_importer._system.packages import require_extra
 from onnx_importer._system.scratch import scratch_directory
-from onnx_importer._toolchains import CompileError, compile_module, iree
+from onnx_importer._tensors.arrays import Array
+from onnx_importer._toolchains import CompileError, compile_module, iree, time_allowed
 from onnx_importer._validate.input_sets import fitted, input_types
-from onnx_importer._validate.runner import needs_parameters, require_extra
+from onnx_importer._validate.runner import needs_parameters
 from onnx_importer._write import Request
 from onnx_importer._write.parameter_index import build_parameter_index
 
@@ -55,7 +58,9 @@ class PreparedModel(base.BackendRep):
                     message = f"the model has {counted(len(names), 'input')}, not {len(arrays)}"
                     raise OnnxImportError(message, code="bad-option")
                 inputs = dict(zip(names, arrays, strict=True))
+            _require_inputs(self._model, inputs)
             feeds = fitted(self._model, inputs, "the call")
+            _require_equal_sizes(self._model, feeds)
             try:
                 results = self._program.run(list(feeds.values()))
             except (RuntimeError, ValueError, IndexError) as error:
@@ -80,6 +85,7 @@ class Backend(base.Backend):
         *,
         options: ImportOptions | None = None,
         iree_flags: Sequence[str] = (),
+        timeout: float | None = None,
         **_: Any,
     ) -> PreparedModel:
         """Import and compile. Large weights stay in the model's files, as parameters."""
@@ -92,7 +98,7 @@ class Backend(base.Backend):
             input_types(imported.model)
             if needs_parameters(imported, options):
                 imported = imported.with_parameters(options)
-            return PreparedModel(imported, _compile(imported, options, iree_flags))
+            return PreparedModel(imported, _compile(imported, options, iree_flags, timeout))
 
     @classmethod
     def run_node(
@@ -116,7 +122,38 @@ class Backend(base.Backend):
         return cls.prepare(model, device, **kwargs).run(feeds)
 
 
-def _compile(imported: Imported, options: ImportOptions, flags: Sequence[str]) -> iree.Program:
+def _require_inputs(model: Model, names: Iterable[str]) -> None:
+    """A value that the module does not read must not seem to have had an effect."""
+    wanted = [value.name for value in model.graph.inputs]
+    constants = {tensor.name for tensor in model.file.graph.initializer}
+    for name in (name for name in names if name not in wanted):
+        if name in constants and name in model.signature:
+            message = (
+                f"the input {quote(name)} was compiled in as a constant\n"
+                "For another value, prepare the model with that in --freeze-input."
+            )
+        else:
+            known = listing(list(map(quote, wanted)), 10) or "none"
+            message = f"there is no input {quote(str(name))}\nThe model has {known}."
+        raise OnnxImportError(message, code="bad-option")
+
+
+def _require_equal_sizes(model: Model, feeds: Mapping[str, Array]) -> None:
+    first: dict[types.Dim, tuple[str, int]] = {}
+    for name, known in input_types(model).items():
+        for axis, (dim, size) in enumerate(zip(known.shape or (), feeds[name].shape, strict=True)):
+            place = f"axis {axis} of {quote(name)}"
+            if dim is not None and (other := first.setdefault(dim, (place, size)))[1] != size:
+                raise OnnxImportError(
+                    f"the size {quote(str(types.label_of(dim)))} is {other[1]} in {other[0]}, but "
+                    f"{size} in {place}\nThe module takes sizes with one name to be equal.",
+                    code="bad-option",
+                )
+
+
+def _compile(
+    imported: Imported, options: ImportOptions, flags: Sequence[str], timeout: float | None
+) -> iree.Program:
     placement, scopes = imported.placement, {}
     if placement.uses_parameters:
         weights = imported.model.file.weights
@@ -125,7 +162,9 @@ def _compile(imported: Imported, options: ImportOptions, flags: Sequence[str]) -
         module, binary = directory / "module.mlirbc", directory / "module.vmfb"
         imported.write(Request(module))
         try:
-            compile_module(options.target, module, binary, None, flags)
+            compile_module(
+                options.target, module, binary, time_allowed(imported.model, timeout), flags
+            )
         except CompileError as error:
             raise CompileError(f"{error}{blame(imported, error)}") from error
         return iree.Program(binary, scopes)

@@ -1,8 +1,10 @@
+import os
 import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # before any test loads ONNX Runtime
 pytest.register_assert_rewrite("numeric")
 
 # Seeded and quick by default. For a longer search: pytest --hypothesis-profile=long

@@ -18,6 +18,7 @@ from onnx_importer._proto.graphs import walk_graphs
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._tensors.arrays import from_array, numpy_dtype
 from onnx_importer._toolchains import iree
+from onnx_importer._validate.comparison import Tolerance, compare
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -53,10 +54,10 @@ def evaluator_outputs(model, feeds):
     return ReferenceEvaluator(model).run(None, feeds)
 
 
-def assert_outputs(results, expected, rtol=1e-3, atol=1e-4):
+def assert_outputs(results, expected, rtol=None, atol=None):
     assert len(results) == len(expected)
     for index, (result, wanted) in enumerate(zip(results, map(np.asarray, expected), strict=True)):
-        difference = backends.compare(result, wanted, rtol, atol)
+        difference = compare(result, wanted, Tolerance(rtol=rtol, atol=atol))
         code = from_array(wanted).data_type
         assert difference.matches, (
             f"output {index}: {difference}\n{result.as_array(code)}\n{wanted}"
@@ -72,7 +73,7 @@ def iree_outputs(result, feeds):
 
 
 def assert_matches(
-    model, *feed_sets, reference=onnxruntime_outputs, rtol=1e-3, atol=1e-4, **options
+    model, *feed_sets, reference=onnxruntime_outputs, rtol=None, atol=None, **options
 ):
     """Require an import without warnings that lowers in torch-mlir and matches in IREE."""
     result = import_model(model, ImportOptions(**options))

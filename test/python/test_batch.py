@@ -42,7 +42,7 @@ def test_paths_are_mirrored_and_failures_reported(work, capfd):
 
 def test_outputs_never_collide(work):
     names = ["m.onnx", "m.onnxtxt", "m.onnx.onnx", "n.onnx"]
-    jobs = plan_jobs([Path(name) for name in names], Path("out"), ".mlir")
+    jobs = plan_jobs([Path(name) for name in names], Path("out"), ".mlir").jobs
     assert len({job.output for job in jobs}) == len(names)
     assert jobs[-1].output == Path("out/n.mlir")
 

@@ -7,18 +7,7 @@ from pathlib import Path
 from torch_mlir import ir, passmanager
 from torch_mlir.dialects import torch
 
-from onnx_importer._tensors.arrays import Array
-from onnx_importer._toolchains.iree import RawResult
-from onnx_importer._validate import comparison
-
 BACKEND_PIPELINE = "builtin.module(torch-onnx-to-torch-backend-pipeline)"
-# Both sides round each step to the type, so narrow floats get a few units in the last place.
-_NARROW_FLOAT_TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
-
-
-def compare(result: RawResult, expected: Array, rtol: float, atol: float) -> comparison.Difference:
-    floor = _NARROW_FLOAT_TOLERANCE.get(expected.dtype.name, 0)
-    return comparison.compare(result, expected, max(rtol, floor), max(atol, floor))
 
 
 class LoweringError(Exception):

@@ -23,6 +23,7 @@ from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import Case, load_cases
 from onnx_importer import ImportOptions, import_model
 from onnx_importer._toolchains import compile_module, iree, torch_mlir
+from onnx_importer._validate.comparison import compare
 
 _TIMEOUT = 120
 _Step = Callable[[Case, Path, str | None], Any]  # of a case, its module and the target
@@ -147,7 +148,7 @@ def _run(case: Case, module: Path, target: str | None) -> str:
     results = iree.run_module(binary, [array for v, array in pairs if v.name not in constants])
     binary.unlink()
     for index, (result, expected) in enumerate(zip(results, case.outputs, strict=True)):
-        difference = backends.compare(result, np.asarray(expected), case.rtol, max(case.atol, 1e-5))
+        difference = compare(result, np.asarray(expected))
         if not difference.matches:
             return f"output {index}: {difference}"
     return ""

@@ -16,8 +16,6 @@ class Case(NamedTuple):
     operator: str  # for an expanded case, the operator that it is the body of
     inputs: list[Any]
     outputs: list[Any]
-    rtol: float
-    atol: float
 
     @property
     def is_random(self) -> bool:
@@ -41,7 +39,7 @@ def load_cases() -> dict[str, Case]:
         assert case.data_sets is not None
         inputs, outputs = ([_value(item) for item in side] for side in case.data_sets[0])
         operator = origin.graph.node[-1].op_type
-        cases[name] = Case(name, case.model, operator, inputs, outputs, case.rtol, case.atol)
+        cases[name] = Case(name, case.model, operator, inputs, outputs)
     return cases
 
 

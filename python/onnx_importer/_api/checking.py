@@ -13,6 +13,7 @@ from onnx_importer._reporting.errors import OnnxImportError, os_errors
 from onnx_importer._reporting.results import ReductionResult, ValidationResult
 from onnx_importer._settings.checks import Checks, Inputs
 from onnx_importer._settings.options import ImportOptions, Source, StrPath
+from onnx_importer._system.packages import require_extra
 
 
 def validate_model(
@@ -34,7 +35,7 @@ def validate_model(
     options, report = options or ImportOptions(), Report()
     with public_errors(), _rereadable(model, options) as source:
         from onnx_importer._pipeline import run_pipeline
-        from onnx_importer._validate import require_extra, validate
+        from onnx_importer._validate import validate
 
         require_extra()
         try:
@@ -69,13 +70,13 @@ def reduce_model(
     with public_errors(), _rereadable(model, options) as source:
         from onnx_importer._pipeline import run_pipeline
         from onnx_importer._reduce import Listener, plan_files, reduce
-        from onnx_importer._validate import require_extra
 
         require_extra("--reduce")
         imported = run_pipeline(source, options, Report())
         with imported.model.file.weights:
             files = plan_files(path, imported)
-            return reduce(source, imported, options, checks, files, time_limit, Listener())
+            result = reduce(source, imported, options, checks, files, time_limit, Listener())
+    return dataclasses.replace(result, message=result.message and in_python_terms(result.message))
 
 
 def _checks(

@@ -23,6 +23,8 @@ _TERMS = {
     "--emit-bytecode": "bytecode=True",
     "--inputs": "inputs",
     "--timeout": "timeout",
+    "--rtol": "rtol",
+    "--atol": "atol",
     "--time-limit": "time_limit",
     "--validate": "validate_model",
     "--reduce": "reduce_model",

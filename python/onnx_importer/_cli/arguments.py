@@ -29,6 +29,7 @@ examples:
 """
 _SWITCH = argparse.BooleanOptionalAction
 _DEFAULTS = ImportOptions()
+_FILES = ("input_file", "more_inputs", "output_file", "inputs", "more_input_sets", "temp_dir")
 
 
 def parse_arguments(argv: Sequence[str | os.PathLike[str]] | None = None) -> argparse.Namespace:
@@ -44,8 +45,17 @@ def parse_arguments(argv: Sequence[str | os.PathLike[str]] | None = None) -> arg
 def parse_further(words: Sequence[str], args: argparse.Namespace) -> None:
     """Add flags to those that are parsed already. Raises ValueError."""
     model = args.input_file
-    _settled(_parser(_Raising).parse_intermixed_args(["model", *_normalized(words)], args))
+    _settled(_parser(_Raising).parse_args(["model", *_normalized(words)], args))
     args.input_file = model
+
+
+def changed_flags(args: argparse.Namespace, usual: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that differ, by name, without those that only name the files."""
+    return {
+        name.replace("_", "-"): value
+        for name, value in vars(args).items()
+        if name not in _FILES and value != getattr(usual, name, None)
+    }
 
 
 def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
@@ -223,7 +233,10 @@ def _checks(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="URI", help="IREE's device to run on (default: local-task)")
     add("--reduce", metavar="FILE", type=Path, help="write the smallest model that fails alike")
     add(
-        "--timeout", metavar="SECONDS", type=values.seconds, help="a longer compile or run has hung"
+        "--timeout",
+        metavar="SECONDS",
+        type=values.seconds,
+        help="for each compile and run (default: from 120 on, by the model's size)",
     )
     add(
         "--time-limit",

@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+from onnx_importer._cli.terminal import say
 from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
 from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions
@@ -43,9 +45,13 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
 
 
 def checks_from(args: argparse.Namespace) -> Checks:
-    return Checks(
-        input_paths(args), args.rtol, args.atol, args.timeout, args.iree_flag, args.device
-    )
+    paths, progress = input_paths(args), progress_from(args)
+    return Checks(paths, args.rtol, args.atol, args.timeout, args.iree_flag, args.device, progress)
+
+
+def progress_from(args: argparse.Namespace) -> Callable[[str], None] | None:
+    prefix = "" if args.output_dir is None else f"{quote(args.input_file)}: "
+    return None if args.quiet else lambda line: say(prefix + line)
 
 
 def input_paths(args: argparse.Namespace) -> list[Path]:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from onnx_importer._cli.arguments import parse_arguments
 from onnx_importer._cli.options import checks_from, options_from
-from onnx_importer._cli.single import request_from
-from onnx_importer._cli.terminal import is_shown, say, tell
+from onnx_importer._cli.single import request_from, write_lowered
+from onnx_importer._cli.terminal import is_shown, private_values, say, tell
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._proto.graphs import operator_name
 from onnx_importer._reduce import Case, Listener, plan_files, reduce
@@ -27,8 +27,8 @@ from onnx_importer._reporting.errors import (
     quote,
 )
 from onnx_importer._reporting.results import ReductionResult
+from onnx_importer._system.packages import require_extra
 from onnx_importer._toolchains import iree, torch_mlir
-from onnx_importer._validate import require_extra
 
 # The flags that change the verdict. Those for files, shapes and inputs are built into the result.
 _FLAGS = """target no_legalize opset_version clear_domain disable_function_expansion_allowlist
@@ -43,12 +43,12 @@ def reduce_with_messages(args: argparse.Namespace) -> None:
     imported = run_pipeline(args.input_file, options, report)
     files = plan_files(args.reduce, imported, request)
     if args.output_file and args.lower:
-        imported.write_lowered(request, options, args.timeout)
+        write_lowered(imported, request, args)
     elif args.output_file:
         imported.write(request)
     checks = checks_from(args)
     result = reduce(args.input_file, imported, options, checks, files, args.time_limit, narrator)
-    if result.files:
+    if result.code is not None:
         raise OnnxImportError(result.message, code=result.code)
     if not args.quiet:
         tell("IREE and ONNX Runtime agree, so there is nothing to reduce.")
@@ -79,8 +79,8 @@ class _Narrator(Listener):
         ):
             say("The time limit has passed. Run --reduce on the result to go on.")
         tell(f"wrote {listing(list(map(quote, result.files)))}: {_describe(case)}")
-        if kept := list(map(quote, result.private_tensors)):
-            tell(f"These hold the model's own values, or ones made from them: {listing(kept, 10)}")
+        if result.private_tensors:
+            tell(private_values(result.private_tensors))
         tell("To reproduce:")
         for words in _commands(self._args, result, patience):
             tell(f"  {printable(shlex.join(words))}")

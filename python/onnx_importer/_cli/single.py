@@ -8,13 +8,16 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from onnx_importer._cli.options import checks_from, input_paths, options_from
+from onnx_importer._cli.options import checks_from, input_paths, options_from, progress_from
 from onnx_importer._cli.terminal import ProgressBar, is_shown, say, tell
-from onnx_importer._pipeline import run_pipeline
+from onnx_importer._pipeline import Imported, run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
 from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._reporting.results import ValidationResult
+from onnx_importer._system.packages import require_extra
+from onnx_importer._system.waiting import heartbeat
 from onnx_importer._tensors.weights import DataFile
+from onnx_importer._toolchains import time_allowed
 from onnx_importer._write import Progress, Request
 
 
@@ -49,21 +52,27 @@ def import_one(
 ) -> ValidationResult:
     request, options = request_from(args), options_from(args)
     if args.validate:
-        from onnx_importer import _validate
-
-        _validate.require_extra()
+        require_extra()
     imported = run_pipeline(args.input_file, options, report)
     with imported.model.file.weights:
         if args.lower:
-            imported.write_lowered(request, options, args.timeout)
+            write_lowered(imported, request, args)
         else:
             imported.write(request, progress)
         if not args.validate:
             return ValidationResult()
+        from onnx_importer._validate import validate
+
         checks, written = checks_from(args), None if args.lower else request
         if args.test_data and not checks.inputs:
             report.info("it has no test data, so its inputs are seeded", code="validated")
-        return _validate.validate(args.input_file, imported, options, checks, written, show_result)
+        return validate(args.input_file, imported, options, checks, written, show_result)
+
+
+def write_lowered(imported: Imported, request: Request, args: argparse.Namespace) -> None:
+    timeout = time_allowed(imported.model, args.timeout)
+    with heartbeat("lowering the module", timeout, progress_from(args)):
+        imported.write_lowered(request, options_from(args), timeout)
 
 
 def request_from(args: argparse.Namespace) -> Request:

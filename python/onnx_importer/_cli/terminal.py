@@ -6,10 +6,11 @@ import argparse
 import contextlib
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from onnx_importer._reporting.diagnostics import Diagnostic
-from onnx_importer._reporting.errors import os_errors
+from onnx_importer._reporting.errors import os_errors, quote
 
 _DELAY_SECONDS = 0.5  # quick work shows no bar
 
@@ -33,8 +34,14 @@ def is_shown(diagnostic: Diagnostic, args: argparse.Namespace) -> bool:
     if diagnostic.severity == "note":
         return bool(args.verbose)
     if diagnostic.severity == "warning":
-        return not (args.quiet or args.strict)  # under --strict, the error repeats it
+        # The error of --strict repeats those of the import.
+        return not args.quiet and (not args.strict or diagnostic.code == "not-reached")
     return not args.quiet or bool(args.keep_temps)
+
+
+def private_values(names: Sequence[str]) -> str:
+    listed = ", ".join(map(quote, names))
+    return f"These hold the model's own values, or ones made from them: {listed}"
 
 
 class ProgressBar:

@@ -4,31 +4,16 @@ from __future__ import annotations
 
 import shutil
 import sysconfig
-from importlib import metadata
 from pathlib import Path
 
+from onnx_importer._system.packages import versions
+
 _SHARED_NAME = "torch-mlir-import-onnx"
-_PACKAGES = (
-    "onnx-importer",
-    "torch-mlir",
-    "onnx",
-    "onnx-shape-inference",
-    "numpy",
-    "iree-base-compiler",
-    "iree-base-runtime",
-    "onnxruntime",
-)
 
 
 def describe_versions() -> str:
-    return "\n".join([*(f"{name} {_version(name)}" for name in _PACKAGES), _describe_script()])
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
+    lines = (f"{name} {version or '(not installed)'}" for name, version in versions().items())
+    return "\n".join([*lines, _describe_script()])
 
 
 def _describe_script() -> str:

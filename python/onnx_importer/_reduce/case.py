@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
@@ -25,11 +25,12 @@ class Case:
     model: ModelProto
     feeds: dict[str, Array]
     seeded: set[str] = field(default_factory=set)  # the tensors that are no longer the user's
+    usual: Mapping[str, float] = field(default_factory=dict)  # see InputSet.usual
 
     def copy(self) -> Case:
         model = ModelProto()
         model.CopyFrom(self.model)
-        return Case(model, dict(self.feeds), set(self.seeded))
+        return Case(model, dict(self.feeds), set(self.seeded), self.usual)
 
     @property
     def graph(self) -> GraphProto:
@@ -49,9 +50,11 @@ class Case:
         weights = sum(byte_count(t) if is_stub(t) else len(t.raw_data) for t in self.weights())
         return weights + sum(array.nbytes for array in self.feeds.values())
 
+    def names_returned(self) -> set[str]:
+        return {value.name for graph in walk_graphs(self.graph) for value in graph.output}
+
     def names_in_use(self) -> set[str]:
-        outputs = {value.name for graph in walk_graphs(self.graph) for value in graph.output}
-        return outputs.union(*(node.input for node in self.nodes())) - {""}
+        return self.names_returned().union(*(node.input for node in self.nodes())) - {""}
 
     def set_outputs(self, names: Collection[str]) -> None:
         declared = {value.name: value for value in self.graph.output}

@@ -13,6 +13,7 @@ from onnx import TensorProto, serialization
 from onnx_importer._load.catalog import catalog_tensors
 from onnx_importer._reduce.case import Case
 from onnx_importer._reduce.store import Store
+from onnx_importer._reporting.errors import os_errors, quote
 from onnx_importer._settings.options import StrPath
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._tensors.weights import byte_count, is_stub
@@ -50,6 +51,9 @@ class Files:
         }
         files |= {self.data: data} if data else {}
         write_files(files, is_binary=True)
+        if not data:  # an earlier run's would pass for this model's, and may hold real weights
+            with os_errors(f"remove {quote(self.data)}"):
+                self.data.unlink(missing_ok=True)
         return list(map(Path, files))
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from onnx import TensorProto, helper
+from onnx import helper
 
 from onnx_importer._pipeline import Imported, run_pipeline
 from onnx_importer._reduce.case import Case
@@ -19,11 +19,11 @@ from onnx_importer._reporting.results import Stage
 from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions
 from onnx_importer._tensors.arrays import Array
-from onnx_importer._toolchains import CompileError
+from onnx_importer._toolchains import BASE_SECONDS, CompileError, time_for_size
 from onnx_importer._toolchains.iree import RawResult
-from onnx_importer._validate import comparison
+from onnx_importer._validate.comparison import Tolerance, compare
+from onnx_importer._validate.roundings import Roundings
 from onnx_importer._validate.runner import BACK_END_FAILURES, Runner, needs_parameters
-from onnx_importer._validate.tolerance import Tolerance, narrowest_floats, tolerance
 
 _Result = TypeVar("_Result")
 _CLEARLY = 20  # times the tolerance
@@ -59,16 +59,17 @@ class Judge:
         self._store = store
         self._checks = checks
         self._deadline = time.monotonic() + (time_limit or float("inf"))
-        self._runner = Runner(options.target, store.directory, checks)
-        self.is_narrow = False  # the last case computes in a float of 16 bits
-        self.base_seconds = 60.0  # before the smallest model counts as hung
+        self._runner = Runner(options.target, store.directory, checks, BASE_SECONDS)
+        self._last: tuple[bytes, Imported] | None = None  # which the runner has compiled
+        self.may_be_rounding = False  # an output of the last case lies behind one
+        self.base_seconds = BASE_SECONDS  # before the smallest model counts as hung
 
     def close(self) -> None:
         self._runner.close()
 
     def patience(self, case: Case) -> float:
         """Return the seconds after which a compile or a run has hung."""
-        usual = self.base_seconds + len(case.nodes()) / 2 + case.data_bytes() / 1e7
+        usual = self.base_seconds + time_for_size(len(case.nodes()), case.data_bytes())
         return self._checks.timeout or usual
 
     def expected(self, case: Case) -> list[Array]:
@@ -82,9 +83,7 @@ class Judge:
     def failure(self, case: Case, expected: list[Array]) -> Failure | None:
         """Raises OnnxImportError if the case does not import."""
         _declare_outputs(case, expected)
-        imported = self.imported(case)
-        if needs_parameters(imported, self._options):
-            imported = imported.with_parameters(self._options)
+        imported = self._to_compile(case)
         warnings = frozenset(d.code for d in imported.report.diagnostics if d.severity == "warning")
         try:
             actual = self._in_time(case, lambda: self._runner.actual(imported, case.feeds))
@@ -94,11 +93,21 @@ class Judge:
             node = error.node if isinstance(error, CompileError) else None
             message = str(error)
             return Failure(error.code, message, _cause(message), warnings, self._runner.stage, node)
-        floats = narrowest_floats(imported.model.graph)
-        narrowest = [floats.get(value.name, TensorProto.FLOAT) for value in case.graph.output]
-        self.is_narrow = any(dtype != TensorProto.FLOAT for dtype in narrowest)
-        allowed = [tolerance(*pair, self._checks) for pair in zip(expected, narrowest, strict=True)]
+        roundings = Roundings(imported.model, self._checks)
+        names = [value.name for value in case.graph.output]
+        self.may_be_rounding = any(map(roundings.cause, names))
+        allowed = [roundings.tolerance(n)._replace(usual=case.usual.get(n, 0)) for n in names]
         return _mismatch(case, actual, expected, allowed, warnings)
+
+    def _to_compile(self, case: Case) -> Imported:
+        """One model on several sets of inputs is compiled once."""
+        key = case.model.SerializeToString()
+        if self._last is None or self._last[0] != key:
+            imported = self.imported(case)
+            if needs_parameters(imported, self._options):
+                imported = imported.with_parameters(self._options)
+            self._last = key, imported
+        return self._last[1]
 
     def _in_time(self, case: Case, work: Callable[[], _Result]) -> _Result:
         if (left := self._deadline - time.monotonic()) <= 0:
@@ -135,8 +144,8 @@ def _mismatch(
 ) -> Failure | None:
     outputs = list(zip(case.graph.output, actual, expected, allowed, strict=True))
     for cause, factor in (("clear", _CLEARLY), ("", 1)):
-        for value, ours, theirs, (rtol, atol) in outputs:
-            difference = comparison.compare(ours, theirs, factor * rtol, factor * atol)
+        for value, ours, theirs, tolerance in outputs:
+            difference = compare(ours, theirs, tolerance._replace(times=factor))
             if not difference.matches:
                 message = f"IREE and ONNX Runtime disagree on {quote(value.name)}: {difference}"
                 return Failure("mismatch", message, cause, warnings, "compare")

@@ -17,15 +17,18 @@ from onnx_importer._reduce.reduction import Reduction
 from onnx_importer._reduce.seeding import originals
 from onnx_importer._reduce.start import first_case
 from onnx_importer._reduce.store import Store
-from onnx_importer._reporting.errors import OnnxImportError, one_line, os_errors, quote
-from onnx_importer._reporting.results import ReductionResult
+from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
+from onnx_importer._reporting.results import ReductionResult, ValidationResult
 from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions, Source, StrPath
 from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._tensors.arrays import Array
+from onnx_importer._toolchains import time_allowed
 from onnx_importer._validate import Runner, validate
-from onnx_importer._validate.original import Original
-from onnx_importer._validate.probes import has_quantizers
+from onnx_importer._validate.input_sets import InputSet
+from onnx_importer._validate.original import INPUTS_REMEDY, Original
+from onnx_importer._validate.runner import restated
+from onnx_importer._validate.validation import nothing_compared
 from onnx_importer._write import Destination, Request, protect_inputs
 
 
@@ -65,21 +68,18 @@ def reduce(
     with scratch_directory(options, imported.report) as directory:
         store = Store(directory)
         with closing(Judge(options, store, checks, time_limit)) as judge:
-            sets = _feed_sets(source, imported, options, checks, directory)
-            case = first_case(source, options, sets[0], store)
+            sets = _input_sets(source, imported, options, checks, directory)
+            case = first_case(source, options, sets[0].feeds, store)
             listener.step("validating", case)
 
-            def is_real(failure: Failure, feeds: dict[str, Array]) -> bool:
-                """Only a whole validation can tell a mismatch from rounding."""
-                if failure.code != "mismatch" or not (
-                    has_quantizers(case.graph) or judge.is_narrow
-                ):
-                    return True
-                alone = dataclasses.replace(checks, inputs=[feeds])
-                return not validate(source, imported, options, alone).passed
+            def validate_on(index: int) -> ValidationResult:
+                inputs = checks.inputs[index] if checks.inputs else sets[index].feeds
+                alone = dataclasses.replace(checks, inputs=[inputs])
+                return validate(source, imported, options, alone)
 
-            if (found := _first_failure(case, sets, judge, is_real)) is None:
-                return ReductionResult()
+            found = _first_failure(case, sets, judge, validate_on)
+            if isinstance(found, ReductionResult):
+                return found
             listener.failure(found[1].message)
             reduction = Reduction(*found, judge, store, lambda s: listener.step(s, reduction.best))
             is_finished = False
@@ -103,36 +103,63 @@ def reduce(
             return result
 
 
-def _feed_sets(
+def _input_sets(
     source: Source, imported: Imported, options: ImportOptions, checks: Checks, directory: Path
-) -> list[dict[str, Array]]:
+) -> list[InputSet]:
     with os_errors(f"write in {quote(directory)}"):
         (directory := directory / "inputs").mkdir()
-    with closing(Runner(options.target, directory, checks)) as runner:
-        original = Original(source, imported, options, directory, runner)
-        return [item.feeds for item in original.input_sets(checks.inputs)]
+    timeout = time_allowed(imported.model, checks.timeout)
+    with closing(Runner(options.target, directory, checks, timeout)) as runner:
+        return Original(source, imported, options, directory, runner).input_sets(checks.inputs)
 
 
 def _first_failure(
-    case: Case,
-    sets: list[dict[str, Array]],
-    judge: Judge,
-    is_real: Callable[[Failure, dict[str, Array]], bool],
-) -> tuple[Case, Failure] | None:
+    case: Case, sets: list[InputSet], judge: Judge, validate_on: Callable[[int], ValidationResult]
+) -> tuple[Case, Failure] | ReductionResult:
+    """Return a failure that can be reduced, or else all that there is to say."""
+    names, references = [value.name for value in case.graph.output], []
+    result = ReductionResult()
     try:
-        for feeds in sets:
-            case = dataclasses.replace(case, feeds=feeds)
-            try:
-                expected = judge.expected(case)
-            except OnnxImportError as error:
-                message = f"ONNX Runtime cannot run the model: {one_line(error)}"
-                raise OnnxImportError(message, code="reference-failed") from error
-            if (failure := judge.failure(case, expected)) is not None and is_real(failure, feeds):
+        for index, item in enumerate(sets):
+            usual = dict(zip(names, item.usual, strict=False))
+            case = dataclasses.replace(case, feeds=item.feeds, usual=usual)
+            references.append(item.recorded or _expected(case, judge))
+            if (failure := judge.failure(case, references[-1])) is None:
+                continue
+            if failure.code != "mismatch" or not (item.recorded or judge.may_be_rounding):
                 return case, failure
+            # Only a whole validation can tell a mismatch from rounding.
+            whole = validate_on(index)
+            if whole.outputs and all(output.matches for output in whole.outputs):
+                continue
+            if whole.code == "mismatch" and item.recorded:
+                failure = _against_the_reference(case, judge)
+            if whole.code == "mismatch" and failure is not None:
+                return case, failure
+            cause = str(whole.message).partition("\n--reduce")[0]
+            message = f"{cause}\nNo smaller model could be judged, so nothing was written."
+            result = ReductionResult(whole.stage, whole.code, message)
     except TimeIsUpError:
         raise OnnxImportError(
             "the time limit passed before the first validation ended, so nothing was written\n"
             "Raise --time-limit or, to reduce a hang, give a shorter --timeout.",
             code="timed-out",
         ) from None
-    return None
+    if result.code is None and (reason := nothing_compared(names, references)):
+        return ReductionResult("compare", "inconclusive", f"{reason}\n{INPUTS_REMEDY}")
+    return result
+
+
+def _expected(case: Case, judge: Judge) -> list[Array]:
+    try:
+        return judge.expected(case)
+    except OnnxImportError as error:
+        raise restated(error, "ONNX Runtime cannot run the model", "reference-failed") from error
+
+
+def _against_the_reference(case: Case, judge: Judge) -> Failure | None:
+    """A smaller model has no recorded outputs, so ONNX Runtime must disagree with IREE too."""
+    try:
+        return judge.failure(case, judge.expected(case))
+    except OnnxImportError:
+        return None

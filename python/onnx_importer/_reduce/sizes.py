@@ -13,7 +13,7 @@ from onnx_importer._reduce.case import Case
 from onnx_importer._reduce.store import Store
 from onnx_importer._tensors.arrays import Array
 
-_LONGEST_SHAPE = 8
+LONGEST_SHAPE = 8
 
 
 class Shrink(NamedTuple):
@@ -32,7 +32,7 @@ def shrinks(case: Case, old: int) -> Iterator[Shrink]:
         yield Shrink(old, new, edits_shapes=True)
         yield Shrink(old, new)
     yield Shrink(old, smaller[-1], keeps_end=True, edits_shapes=True)
-    if 1 < len(places) <= _LONGEST_SHAPE:
+    if 1 < len(places) <= LONGEST_SHAPE:
         yield from (Shrink(old, new, only=place) for place in places for new in smaller[:1])
 
 
@@ -70,7 +70,7 @@ def shrink(case: Case, how: Shrink, store: Store) -> Case:
 
 def is_shape(tensor: TensorProto) -> bool:
     """Tell whether it looks like a shape, some axes or some other setting, and not like data."""
-    is_short = len(tensor.dims) <= 1 and sum(tensor.dims) <= _LONGEST_SHAPE
+    is_short = len(tensor.dims) <= 1 and sum(tensor.dims) <= LONGEST_SHAPE
     return is_short and tensor.data_type == TensorProto.INT64
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from google.protobuf.message import Message
 from onnx import GraphProto
 
 from onnx_importer._graph import types
@@ -24,6 +25,9 @@ from onnx_importer._tensors.weights import WeightStore
 from onnx_importer._validate.plain_copy import write_plain_copy
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
+# A reduced model is for sharing, and these hold source paths, stack traces and anything else.
+_REMARKS = """doc_string metadata_props denotation quantization_annotation configuration
+    device_configurations training_info"""
 
 
 def first_case(
@@ -41,24 +45,33 @@ def first_case(
     fix_inputs(file, signature, options)
     for graph in walk_graphs(file.graph):
         _constants_to_initializers(graph, file.weights)
-        # A reduced model is for sharing, and these hold source paths and stack traces.
-        for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-            part.ClearField("doc_string")
-            part.ClearField("metadata_props")
     model = write_plain_copy(file, store.directory)
-    for name in ("doc_string", "metadata_props", "functions"):
+    model.ClearField("functions")
+    model.DiscardUnknownFields()
+    for name in ("domain", "model_version", "producer_name", "producer_version"):
         model.ClearField(name)
+    _drop_remarks(model)
     model.ir_version = max(model.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
     return Case(model, feeds)
+
+
+def _drop_remarks(message: Message) -> None:
+    for field, value in message.ListFields():
+        if field.name in _REMARKS.split():
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                _drop_remarks(part)
 
 
 def _constants_to_initializers(graph: GraphProto, weights: WeightStore) -> None:
     returned, kept = {value.name for value in graph.output}, []
     for node in graph.node:
-        if (node.domain, node.op_type) != ("", "Constant") or node.output[0] in returned:
+        if is_constant := (node.domain, node.op_type) == ("", "Constant"):
+            normalize_constant(node, weights)
+        if not is_constant or node.output[0] in returned:
             kept.append(node)
             continue
-        normalize_constant(node, weights)
         graph.initializer.append(node.attribute[0].t)
         graph.initializer[-1].name = node.output[0]
     replace_all(graph.node, kept)

@@ -20,6 +20,7 @@ class OutputComparison:
     input_set: int  # counting from 0
     matches: bool
     error: float  # the largest absolute difference; infinite for another shape, or a stray NaN
+    wrong_elements: int = 0  # how many are past the tolerance, and not excused
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class ValidationResult:
 
 @dataclass(frozen=True)
 class ReductionResult:
-    """How the smallest model fails, and where it is. If nothing failed, there are no `files`."""
+    """How the smallest model fails, and where it is. If there is none, there are no `files`."""
 
     stage: Stage | None = None
     code: str | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ class Checks:
     inputs: Sequence[Inputs] = ()
     rtol: float | None = None
     atol: float | None = None
-    timeout: float | None = None  # the seconds that one compile or one run may take
+    timeout: float | None = None  # for one compile or one run; None: it grows with the model
     iree_flags: Sequence[str] = ()
     device: str | None = None
+    progress: Callable[[str], None] | None = None  # hears of each step that takes long

@@ -1,1 +1,1 @@
-"""Temporary directories and child processes."""
+"""Temporary directories, child processes and installed packages."""

@@ -13,11 +13,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._reporting.errors import OnnxImportError, one_line
 from onnx_importer._system.orphans import ends_with_parent
+from onnx_importer._system.packages import missing_package
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+# ONNX Runtime reports to its maker unless this is set when it loads, which it does only here.
+_DEFAULT_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}
 
 
 class WorkerDiedError(OnnxImportError):
@@ -31,12 +34,13 @@ class Worker:
     the caller's main script again."""
 
     def __init__(self) -> None:
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             preexec_fn=ends_with_parent(signal.SIGTERM),
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=_DEFAULT_ENVIRONMENT | dict(os.environ) | {"PYTHONPATH": path},
         )
 
     def __enter__(self) -> Worker:
@@ -76,7 +80,7 @@ class Worker:
         except WorkerDiedError:
             if time.monotonic() - start < seconds:
                 raise
-            message = f"it was still running after {seconds:.0f} s"
+            message = f"it was still running after {seconds:.0f} s (see --timeout)"
             raise OnnxImportError(message, code="timed-out") from None
         finally:
             timer.cancel()
@@ -106,6 +110,8 @@ def _serve() -> None:
         function, args, kwargs = pickle.load(sys.stdin.buffer)
         try:
             reply = (None, function(*args, **kwargs))
+        except ImportError as error:
+            reply = (missing_package(f"a package cannot be loaded: {one_line(error)}"), None)
         except Exception as error:
             code = error.code if isinstance(error, OnnxImportError) else "run-failed"
             reply = (OnnxImportError(str(error) or type(error).__name__, code=code), None)

@@ -5,10 +5,35 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnx_importer._graph.model import Model
+from onnx_importer._tensors.weights import byte_count
 from onnx_importer._toolchains import iree, torch_mlir
 from onnx_importer._toolchains.process import CompileError
 
-__all__ = ["CompileError", "compile_module", "iree", "torch_mlir"]
+__all__ = [
+    "BASE_SECONDS",
+    "CompileError",
+    "compile_module",
+    "iree",
+    "time_allowed",
+    "time_for_size",
+    "torch_mlir",
+]
+
+BASE_SECONDS = 120.0
+
+
+def time_allowed(model: Model, timeout: float | None) -> float:
+    """Return the seconds after which a compile or a run has hung, unless the user has said."""
+    if timeout is not None:
+        return timeout
+    tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
+    nodes = sum(1 for _ in model.graph.walk())
+    return BASE_SECONDS + time_for_size(nodes, sum(map(byte_count, tensors)))
+
+
+def time_for_size(nodes: int, weight_bytes: int) -> float:
+    return nodes + weight_bytes / 1e7
 
 
 def compile_module(

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._reporting.errors import OnnxImportError, one_line
+from onnx_importer._system.packages import missing_package
 from onnx_importer._tensors.arrays import Array, from_array, to_array
 from onnx_importer._tensors.dtypes import DTYPES
 from onnx_importer._toolchains.process import run_compiler
@@ -60,9 +61,13 @@ def compile_flags(further: Sequence[str]) -> list[str]:
 def compile_module(
     module: Path, binary: Path, timeout: float | None = None, flags: Sequence[str] = ()
 ) -> None:
-    from iree.compiler.tools.binaries import find_tool
+    try:
+        from iree.compiler.tools.binaries import find_tool
 
-    command = [find_tool("iree-compile"), str(module), *compile_flags(flags), "-o", str(binary)]
+        compiler = find_tool("iree-compile")
+    except (ImportError, ValueError) as error:
+        raise missing_package(f"iree-compile cannot be found: {one_line(error)}") from error
+    command = [compiler, str(module), *compile_flags(flags), "-o", str(binary)]
     run_compiler(command, module, "IREE cannot compile the module", timeout)
 
 

@@ -36,7 +36,8 @@ def run_compiler(command: Sequence[str], module: Path, failure: str, timeout: fl
             )
         except subprocess.TimeoutExpired:
             raise OnnxImportError(
-                f"{failure}: it was still running after {timeout:.0f} s", code="timed-out"
+                f"{failure}: it was still running after {timeout:.0f} s (see --timeout)",
+                code="timed-out",
             ) from None
         file.seek(0)
         log = file.read(_LOG_BYTES).decode(errors="replace")

@@ -23,6 +23,8 @@ class InputSet(NamedTuple):
     label: str
     feeds: dict[str, Array]
     recorded: list[Array] | None = None  # the outputs, which are then the reference
+    computed: list[Array] | None = None  # ONNX Runtime's, if it has run already
+    usual: tuple[float, ...] = ()  # each output's largest value on other inputs of this magnitude
 
 
 def input_types(model: Model) -> dict[str, types.TensorType]:

@@ -15,14 +15,16 @@ from onnx_importer._load import load
 from onnx_importer._pipeline import Imported
 from onnx_importer._prepare import labels
 from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, one_line
+from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._settings.checks import Inputs
 from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._tensors.arrays import Array, numpy_dtype, with_lost_dtype
 from onnx_importer._validate import plain_copy
 from onnx_importer._validate.input_sets import InputSet, input_types, read_inputs
-from onnx_importer._validate.runner import Runner
+from onnx_importer._validate.runner import Runner, restated
 from onnx_importer._validate.samples import seeded_sets
+
+INPUTS_REMEDY = "If the model needs particular inputs, give them with --inputs."
 
 
 class Original:
@@ -47,20 +49,22 @@ class Original:
         if given:
             return [read_inputs(model, inputs) for inputs in given]
         try:
-            return seeded_sets(model, lambda candidate: self.run(candidate.feeds))
+            return seeded_sets(model, self.run)
         except OnnxImportError as error:
-            remedy = "If it needs particular inputs, give them with --inputs."
-            raise OnnxImportError(f"{error}\n{remedy}", code=error.code) from error
+            if error.code != "reference-failed":
+                raise
+            raise OnnxImportError(f"{error}\n{INPUTS_REMEDY}", code=error.code) from error
+
+    def expected(self, item: InputSet) -> list[Array]:
+        return item.recorded or item.computed or self.run(item.feeds)
 
     def run(self, feeds: dict[str, Array], variant: Path | None = None) -> list[Array]:
         """Run the model, or a variant of it that `save` has written."""
         try:
             return self._runner.expected(variant or self._path, self._with_frozen(feeds))
         except OnnxImportError as error:
-            raise OnnxImportError(
-                f"ONNX Runtime cannot run {self._imported.model.file.label}: {one_line(error)}",
-                code="timed-out" if error.code == "timed-out" else "reference-failed",
-            ) from error
+            failure = f"ONNX Runtime cannot run {self._imported.model.file.label}"
+            raise restated(error, failure, "reference-failed") from error
 
     @cached_property
     def proto(self) -> ModelProto:

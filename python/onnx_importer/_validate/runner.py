@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ from onnx_importer._reporting.errors import OnnxImportError, one_line
 from onnx_importer._reporting.results import Stage
 from onnx_importer._settings.checks import Checks
 from onnx_importer._settings.options import ImportOptions
+from onnx_importer._system.waiting import heartbeat
 from onnx_importer._system.worker import Worker
 from onnx_importer._targets import find_target
 from onnx_importer._tensors.arrays import Array, from_array
@@ -23,19 +23,9 @@ from onnx_importer._validate import reference
 from onnx_importer._write import Destination, Request
 
 _Result = TypeVar("_Result")
+_Scopes = dict[str, Path]
 _MAX_INLINE_BYTES = 10**9  # IREE needs many times the inline weights in memory
 BACK_END_FAILURES = ("compile-failed", "run-failed", "timed-out")
-
-
-def require_extra(flag: str = "--validate", needs_reference: bool = True) -> None:
-    modules = ("iree", "iree.compiler", "iree.runtime", *["onnxruntime"] * needs_reference)
-    if not all(find_spec(name) for name in modules):
-        raise OnnxImportError(
-            f"{flag} needs IREE{' and ONNX Runtime' * needs_reference}\n"
-            "Install the extra onnx-importer[validate], or: "
-            "pip install iree-base-compiler iree-base-runtime onnxruntime",
-            code="missing-package",
-        )
 
 
 def needs_parameters(imported: Imported, options: ImportOptions) -> bool:
@@ -44,13 +34,12 @@ def needs_parameters(imported: Imported, options: ImportOptions) -> bool:
 
 
 class Runner:
-    def __init__(self, target: str | None, directory: Path, checks: Checks) -> None:
-        self.timeout = checks.timeout
+    def __init__(self, target: str | None, directory: Path, checks: Checks, timeout: float) -> None:
+        self.timeout = timeout
         self.stage: Stage = "compile"  # that which `actual` reached last
         self._target, self._directory, self._checks = target, directory, checks
         self._workers: dict[str, Worker] = {}
-        self._compiled: Imported | None = None
-        self._scopes: dict[str, Path] = {}
+        self._compiled: dict[str, tuple[Imported, _Scopes]] = {}  # by the name of its files
 
     def close(self) -> None:
         while self._workers:
@@ -59,48 +48,64 @@ class Runner:
     def can_load(self, model: Path) -> bool:
         try:
             return self._call(reference.can_load, model)
-        except OnnxImportError:  # it has crashed on the file
-            return False
+        except OnnxImportError as error:
+            if error.code == "timed-out":
+                raise
+            return False  # it has crashed on the file
 
     def expected(self, model: Path, feeds: Mapping[str, Array]) -> list[Array]:
         return self._call(reference.run_reference, model, feeds)
 
-    def actual(
-        self, imported: Imported, feeds: Mapping[str, Array], written: Request | None = None
-    ) -> list[iree.RawResult]:
-        """Run the files that were written where that is possible, else a copy of our own."""
-        binary, supplied = self._directory / "module.vmfb", imported.placement.parameter_inputs
-        if imported is not self._compiled or supplied:
-            self.stage, self._compiled = "compile", None
-            module = self._write(imported, feeds, written)
-            binary.unlink(missing_ok=True)  # the worker may still map the last one
+    def compile(
+        self,
+        imported: Imported,
+        feeds: Mapping[str, Array],
+        written: Request | None = None,
+        name: str = "module",
+    ) -> None:
+        """Take the files that were written where that is possible, else a copy of our own."""
+        self.stage, binary = "compile", self._directory / f"{name}.vmfb"
+        self._compiled.pop(name, None)
+        module, scopes = self._write(imported, feeds, written, name)
+        binary.unlink(missing_ok=True)  # the worker may still map the last one
+        with heartbeat(f"compiling the {name}", self.timeout, self._checks.progress):
             compile_module(self._target, module, binary, self.timeout, self._checks.iree_flags)
-            self._compiled = imported
-        self.stage = "run"
-        arguments = [array for name, array in feeds.items() if name not in supplied]
-        device = self._checks.device
+        self._compiled[name] = imported, scopes
+
+    def actual(
+        self,
+        imported: Imported,
+        feeds: Mapping[str, Array],
+        written: Request | None = None,
+        name: str = "module",
+    ) -> list[iree.RawResult]:
+        supplied = imported.placement.parameter_inputs
+        if name not in self._compiled or self._compiled[name][0] is not imported:
+            self.compile(imported, feeds, written, name)
+        elif supplied:  # only the parameters differ
+            self._write(imported, feeds, written, name)
+        self.stage, binary = "run", self._directory / f"{name}.vmfb"
+        arguments = [array for key, array in feeds.items() if key not in supplied]
+        scopes, device = self._compiled[name][1], self._checks.device
         try:
-            return self._call(iree.run_module, binary, arguments, self._scopes, "", device)
+            return self._call(iree.run_module, binary, arguments, scopes, "", device)
         except OnnxImportError as error:
             self._workers.pop(iree.__name__).close()  # its memory may be corrupt
-            raise OnnxImportError(
-                f"IREE cannot run the module: {one_line(error)}",
-                code="timed-out" if error.code == "timed-out" else "run-failed",
-            ) from error
+            raise restated(error, "IREE cannot run the module", "run-failed") from error
 
     def _write(
-        self, imported: Imported, feeds: Mapping[str, Array], written: Request | None
-    ) -> Path:
+        self, imported: Imported, feeds: Mapping[str, Array], written: Request | None, name: str
+    ) -> tuple[Path, _Scopes]:
         placement = imported.placement
-        supplied = {name: from_array(feeds[name]) for name in placement.parameter_inputs}
+        supplied = {key: from_array(feeds[key]) for key in placement.parameter_inputs}
         if written is None or supplied or not _is_complete(written, placement.uses_parameters):
-            archive = self._directory / "parameters.irpa" if placement.uses_parameters else None
-            written = Request(self._directory / "module.mlirbc", parameters=archive)
+            archive = self._directory / f"{name}.irpa" if placement.uses_parameters else None
+            written = Request(self._directory / f"{name}.mlirbc", parameters=archive)
             placement = dataclasses.replace(placement, parameters=placement.parameters | supplied)
             dataclasses.replace(imported, placement=placement, report=Report()).write(written)
         parameters = written.parameters
-        self._scopes = {} if parameters is None else {placement.scope: Path(parameters).absolute()}
-        return Path(written.module).absolute()
+        scopes = {} if parameters is None else {placement.scope: Path(parameters).absolute()}
+        return Path(written.module).absolute(), scopes
 
     def _call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Each side keeps its worker, which spares the start-up."""
@@ -109,8 +114,18 @@ class Runner:
             worker.close()
         if worker is None or worker.has_ended:
             worker = self._workers[function.__module__] = Worker()
-        with worker.time_limit(self.timeout):
+        activity = "running IREE" if function is iree.run_module else "running ONNX Runtime"
+        beats = heartbeat(activity, self.timeout, self._checks.progress)
+        with beats, worker.time_limit(self.timeout):
             return worker.call(function, *arguments)
+
+
+def restated(error: OnnxImportError, failure: str, code: str) -> OnnxImportError:
+    """Return a worker's error as a failure of one side, unless it is one of the installation."""
+    if error.code == "missing-package":
+        return OnnxImportError(str(error), code=error.code)
+    code = error.code if error.code == "timed-out" else code
+    return OnnxImportError(f"{failure}: {one_line(error)}", code=code)
 
 
 def _is_complete(written: Request, uses_parameters: bool) -> bool:

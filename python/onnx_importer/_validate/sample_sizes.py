@@ -6,7 +6,6 @@ is then asked about one plan after another.
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -17,22 +16,13 @@ from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Node, Value
 from onnx_importer._validate.input_sets import input_types
 
-_MAX_ELEMENTS = 1 << 24
+Choice = dict[str, int]  # a number for each size that is free
 
 
 class Plan(NamedTuple):
     batch: int
     first: int  # of the other sizes
     step: int  # from one of those to the next
-
-    def relatives(self) -> list[Plan]:
-        """Return plans for a second set, from the most different on."""
-        batch, first = self.batch + 1, self.first + (self.step or self.first)
-        return [
-            Plan(batch, first, self.step),
-            Plan(1, first, self.step),
-            self._replace(batch=batch),
-        ]
 
 
 PLANS = [
@@ -59,31 +49,35 @@ class Sizes:
             for axis, label in enumerate(shape):
                 if isinstance(label, str):
                     self._owners.setdefault(label, []).append((name, axis))
-
-    def shapes(self, plan: Plan) -> dict[str, list[int]] | None:
-        """Return each input's shape, or None if they would be too large to try."""
-        sizes, numbers = dict(self._required), count(plan.first, plan.step)
-        totals = [label for label in self._owners if self._is_total(label)]
         formulas = [label for label in self._owners if re.search(r"[+*/]| - ", label)]
-        for label in self._owners:
-            if label not in (*sizes, *totals, *formulas):
-                sizes[label] = plan.batch if self._is_batch(label) else next(numbers)
-        # One mask covers all the caches.
-        if pasts := [label for label in self._owners if self._is_past(label) and label in sizes]:
-            sizes |= dict.fromkeys(pasts, sizes[pasts[0]])
-        for label in dict.fromkeys([*formulas, *totals]):
-            value = _value_of(label, sizes) or (label in totals and self._total(sizes))
-            sizes.setdefault(label, value or next(numbers))
-        shapes = {
+        plain = dict.fromkeys(self._owners.keys() - set(formulas), 1)
+        formulas = [label for label in formulas if _value_of(label, plain) is not None]
+        derived = dict.fromkeys([*formulas, *filter(self._is_total, self._owners)])
+        self._derived = [label for label in derived if label not in self._required]
+        # One mask covers all the caches, so they have one length.
+        self._pasts = [n for n in self._owners if self._is_past(n) and n not in derived]
+        self.past = next(iter(self._pasts), None)
+        bound = {*self._required, *derived, *self._pasts[1:]}
+        self._free = [label for label in self._owners if label not in bound]
+        self.batches = list(filter(self._is_batch, self._free))
+
+    def choose(self, plan: Plan) -> Choice:
+        numbers = count(plan.first, plan.step)
+        return {n: plan.batch if n in self.batches else next(numbers) for n in self._free}
+
+    def all_sizes(self, choice: Choice) -> dict[str, int]:
+        sizes = self._required | choice | dict.fromkeys(self._pasts, choice.get(self.past or "", 0))
+        for label in self._derived:
+            value = _value_of(label, sizes)
+            sizes[label] = max(self._total(sizes) if value is None else value, 1)
+        return {label: sizes[label] for label in self._owners}
+
+    def shapes(self, choice: Choice) -> dict[str, list[int]]:
+        sizes = self.all_sizes(choice)
+        return {
             name: [sizes[size] if isinstance(size, str) else size for size in shape]
             for name, shape in self._shapes.items()
         }
-        is_modest = sum(map(math.prod, shapes.values())) <= _MAX_ELEMENTS
-        return shapes if is_modest or plan in (PLANS[0], PLANS[-1]) else None
-
-    def past_length(self, shapes: Mapping[str, list[int]]) -> int:
-        owners = (self._owners[label][0] for label in self._owners if self._is_past(label))
-        return next((shapes[name][axis] for name, axis in owners), 0)
 
     def _is_batch(self, label: str) -> bool:
         is_first = all(axis == 0 and len(self._shapes[n]) > 1 for n, axis in self._owners[label])
@@ -107,17 +101,18 @@ class Sizes:
         return past + (sizes.get(length, 0) if isinstance(length, str) else length)
 
 
-def _value_of(formula: str, sizes: Mapping[str, int]) -> int:
-    """Work out a label such as "past + 2*length", or return 0."""
+def _value_of(formula: str, sizes: Mapping[str, int]) -> int | None:
+    """Work out a label such as "past + 2*length"."""
     total = 0
-    for term in re.split(r"(?=[+-])", formula.replace(" ", "")):
+    for term in filter(None, re.split(r"(?=[+-])", formula.replace(" ", ""))):
         product = -1 if term.startswith("-") else 1
         for operator, factor in re.findall(r"(\*|/+|^)[+-]?([^*/]+)", term):
-            if not (number := int(factor[:6]) if factor.isdecimal() else sizes.get(factor, 0)):
-                return 0
-            product = product // number if "/" in operator else product * number
+            number = int(factor[:6]) if factor.isdecimal() else sizes.get(factor)
+            if number is None:
+                return None
+            product = product // max(number, 1) if "/" in operator else product * number
         total += product
-    return max(total, 0)
+    return total
 
 
 def _shape_of(value: Value) -> types.Shape:

@@ -95,7 +95,7 @@ class CompiledBench:
                 yield Target(f"{label}: run", ratio(ours[name], quickest), 1.05, 0.8, "x")
         model, feeds = pretrained.minilm(self._directory, "model_quantized")
         # One flipped rounding spreads through it.
-        quantized = running.time_compiled(model, compile_model(model), [feeds], tolerance=0.1)
+        quantized = running.time_compiled(model, compile_model(model), [feeds], quantizes=True)
         rows.append(["Quantized MiniLM, ours", *_cells(quantized)])
         print_rows(["Model and importer", "Compile, s", "Run, ms"], rows)
         label = "Quantized MiniLM against float MiniLM"

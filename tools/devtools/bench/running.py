@@ -10,12 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from devtools.bench.measure import measure
 from devtools.isolation import Failure, run_isolated
 from onnx_importer._toolchains.iree import CPU_FLAGS
+from onnx_importer._validate.comparison import compare, is_near
 
 IMPORTERS = {
     "ours": "onnx_importer",
@@ -103,17 +103,19 @@ def time_reference(model: Path, input_sets: Sequence[Feeds]) -> Timing:
 
 
 def time_compiled(
-    model: Path, compiled: Timing, input_sets: Sequence[Feeds], tolerance: float = 1e-3
+    model: Path, compiled: Timing, input_sets: Sequence[Feeds], quantizes: bool = False
 ) -> Timing:
-    """A time counts only if the first result is ONNX Runtime's, within a share of its largest."""
+    """A time counts only if the first result is ONNX Runtime's, but for flipped roundings."""
 
     def run() -> list[float]:
         (function, upload), reference, times = load_compiled(model), load_reference(model), []
         for feeds in input_sets:
             call = partial(function, *map(upload, feeds.values()))
             actual, expected = call()[0].to_host(), reference(*feeds.values())[0]
-            bound = tolerance * np.abs(expected).max()
-            if actual.shape != expected.shape or not np.abs(actual - expected).max() <= bound:
+            is_right = compare(actual, expected).matches or (
+                quantizes and actual.shape == expected.shape and is_near(actual, expected)
+            )
+            if not is_right:
                 raise ValueError("wrong")
             times.append(least_time(call))
         return times

@@ -11,19 +11,15 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from devtools.isolation import Failure, run_isolated
 from devtools.search.forms import Form
 from onnx_importer import OnnxImportError
-from onnx_importer._tensors.arrays import Array, from_array
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._tensors.arrays import Array
 from onnx_importer._toolchains import CompileError, iree
+from onnx_importer._validate.comparison import Tolerance, compare
 
 MATCHES, WRONG, NOT_COMPILED, NOT_RUN = "matches", "wrong", "does not compile", "does not run"
 _COMPILE_SECONDS, _SECONDS_PER_FORM, _RUN_SECONDS = 30, 1.5, 20
-# The error that a float may have, as a share of the largest value in its tensor.
-_TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2}
 
 
 class Verdict(NamedTuple):
@@ -93,21 +89,5 @@ def _run(form: Form, binary: Path) -> Verdict:
 
 
 def _fault(result: iree.RawResult, expected: Array, rounds: bool) -> str:
-    dtype = DTYPES[from_array(np.zeros(0, expected.dtype)).data_type]
-    if result.shape != expected.shape or len(result.data) != dtype.byte_count(expected.size):
-        return f"shape {list(result.shape)} in {len(result.data)} bytes, not {list(expected.shape)}"
-    actual = result.as_array(dtype.code)
-    if dtype.is_float:
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        scale = min(np.abs(expected[np.isfinite(expected)]).max(initial=0), 100)
-        share = _TOLERANCES.get(dtype.name, 2e-4)
-        with np.errstate(all="ignore"):
-            close = np.isclose(actual, expected, max(share, 2e-3), max(share * scale, 1e-6), True)
-    else:
-        close = actual == expected
-        is_tie = rounds and dtype.bits <= 16 and np.count_nonzero(~close) <= 1 + expected.size // 20
-        if is_tie:
-            close = np.abs(actual.astype(np.int64) - expected.astype(np.int64)) <= 1
-    return (
-        "" if close.all() else f"{actual[~close][:3].tolist()}, not {expected[~close][:3].tolist()}"
-    )
+    difference = compare(result, expected, Tolerance(may_flip=rounds and expected.itemsize <= 2))
+    return "" if difference.matches else str(difference)

@@ -87,5 +87,3 @@ ENTRIES = [
     ),
     *_entries("published", published="silero_vad magika ppocr_det ppocr_cls ppocr_rec"),
 ]
-# Where an activation is rounded, one flipped tie spreads through all that follows.
-ROUNDING_VARIANTS = ("float16", "dynamic_int8", "qdq", "qoperator")

@@ -17,7 +17,7 @@ from pathlib import Path
 from devtools.isolation import Failure, run_isolated
 from devtools.search.packs import MATCHES
 from devtools.zoo import environment
-from devtools.zoo.catalog import ENTRIES, ROUNDING_VARIANTS
+from devtools.zoo.catalog import ENTRIES
 from devtools.zoo.judge import IMPORTERS, OUTCOMES, judge
 
 RECORD = Path(__file__).resolve().parents[2] / "zoo-expected.csv"
@@ -55,7 +55,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             judge,
             directory / "models" / f"{entry.name}.onnx",
             args.importer,
-            entry.variant in ROUNDING_VARIANTS,
             directory / "verdicts",
         )
         for entry in entries

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 import time
 import traceback
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from onnx_importer._cli.arguments import changed_flags
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
 from onnx_importer._reporting.errors import (
@@ -19,6 +22,20 @@ from onnx_importer._reporting.errors import (
     quote,
 )
 from onnx_importer._reporting.results import Stage, ValidationResult
+from onnx_importer._system.packages import missing_package
+
+
+class InputSource(NamedTuple):
+    path: str  # from the model's folder
+    has_outputs: bool
+
+
+class Mismatch(NamedTuple):
+    """How wrong one output is, over all sets of inputs."""
+
+    error: float = 0
+    elements: int = 0
+    sets: int = 0
 
 
 @dataclass
@@ -31,7 +48,11 @@ class Outcome:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     is_validated: bool = False
     largest_error: float | None = None
+    flags: dict[str, Any] = field(default_factory=dict)  # where they differ from the batch's
+    inputs: list[InputSource] = field(default_factory=list)  # none if they were seeded
+    mismatches: dict[str, Mismatch] = field(default_factory=dict)  # by output
     reduced: Path | None = None
+    private_tensors: tuple[str, ...] = ()
 
     @property
     def warnings(self) -> list[Diagnostic]:
@@ -44,6 +65,10 @@ def run_job(shared: argparse.Namespace, job: Job) -> Outcome:
         with internal_errors():
             result = _work(shared, report, outcome)
     except OnnxImportError as error:
+        if error.code == "missing-package":  # a fault of the run, and of no model
+            raise
+        if isinstance(error.__cause__, ImportError):
+            raise missing_package(f"a package cannot be loaded: {error.__cause__}") from error
         message = str(error)
         if shared.verbose and isinstance(error, InternalError):
             message += "\n" + "".join(traceback.format_exception(error.__cause__))
@@ -51,6 +76,13 @@ def run_job(shared: argparse.Namespace, job: Job) -> Outcome:
         result = ValidationResult(stage, error.code, message)
     outcome.stage, outcome.code, outcome.error = result.stage, result.code, result.message
     outcome.largest_error = max((output.error for output in result.outputs), default=None)
+    for output in (output for output in result.outputs if not output.matches):
+        so_far = outcome.mismatches.get(output.name, Mismatch())
+        outcome.mismatches[output.name] = Mismatch(
+            max(so_far.error, output.error),
+            so_far.elements + output.wrong_elements,
+            so_far.sets + 1,
+        )
     outcome.diagnostics, outcome.seconds = list(report.diagnostics), time.perf_counter() - start
     return outcome
 
@@ -59,24 +91,33 @@ def _work(shared: argparse.Namespace, report: Report, outcome: Outcome) -> Valid
     # These are heavy, and the parent never needs them.
     from onnx_importer._cli.batch.model_flags import flags_for
     from onnx_importer._cli.inspection import write_inspection
+    from onnx_importer._cli.options import input_paths
     from onnx_importer._cli.single import import_one
 
     job = outcome.job
     args = flags_for(job, shared)
+    outcome.flags = changed_flags(args, shared)
     _make_parent(job.output)
     if args.inspect:
         write_inspection(args, job.output)
         return ValidationResult()
     outcome.is_validated = args.validate = args.validate or args.reduce is not None
+    outcome.inputs = [
+        InputSource(os.path.relpath(path, job.model.parent), any(path.glob("output_*.pb")))
+        for path in (input_paths(args) if args.validate else ())
+    ]
     result = import_one(args, report, None, partial(report.note, code="validated"))
-    if args.reduce is not None and not result.passed and result.code != "reference-failed":
+    if args.reduce is not None and result.code not in (None, "reference-failed", "inconclusive"):
         from onnx_importer._cli.reduction import reduce_quietly
 
         _make_parent(path := args.reduce / f"{job.stem}.onnx")
         try:
-            outcome.reduced = next(iter(reduce_quietly(args, path).files), None)
+            reduction = reduce_quietly(args, path)
         except OnnxImportError as error:
             report.info(f"not reduced: {error}", code="validated")
+        else:
+            outcome.reduced = next(iter(reduction.files), None)
+            outcome.private_tensors = reduction.private_tensors
     return result
 
 

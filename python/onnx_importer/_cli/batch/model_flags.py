@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import os
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,6 +22,9 @@ from onnx_importer._settings.options import ImportOptions
 _NAMING_FLAGS = {"dim": "named size", "input_shape": "input", "freeze_input": "input"}
 _OF_THE_BATCH = """output_file output_dir jobs report junit baseline shard reduce inspect json
     depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs"""
+_QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
+# As in a shell, a comment starts only where a word could, and ends with its line whatever is in it.
+_TOKEN = re.compile(rf"""\\\n|#[^\n]*|((?:{_QUOTED}|\\.|[^\s'"\\])+|\S)""", re.DOTALL)
 
 
 def flags_for(job: Job, shared: argparse.Namespace) -> argparse.Namespace:
@@ -64,6 +68,12 @@ def _names_in(model: Path, args: argparse.Namespace) -> dict[str, set[str]]:
     return {"dim": sizes, "input_shape": inputs, "freeze_input": inputs}
 
 
+def split_words(text: str) -> list[str]:
+    """Raises ValueError. shlex alone knows no continued line, and finds comments within words."""
+    words = filter(None, _TOKEN.findall(re.sub("\r\n?", "\n", text)))
+    return [part for word in words for part in shlex.split(word.replace("\\\n", ""))]
+
+
 def _add_own(args: argparse.Namespace, path: Path) -> None:
     before = copy.deepcopy(args)
     with os_errors(f"read {quote(path)}"):
@@ -71,8 +81,7 @@ def _add_own(args: argparse.Namespace, path: Path) -> None:
     try:
         if b"\0" in data:
             raise ValueError("it is not UTF-8 text")
-        text = data.decode("utf-8-sig").replace("\r\n", "\n").replace("\\\n", "")
-        parse_further(shlex.split(text, comments=True), args)
+        parse_further(split_words(data.decode("utf-8-sig")), args)
         for name in _OF_THE_BATCH.split():
             if getattr(args, name) != getattr(before, name):
                 raise ValueError("the flags for outputs and for the whole batch cannot go there")

@@ -21,13 +21,20 @@ class Job(NamedTuple):
     stem: str  # that without its extension, unless another model then had the same
 
 
-def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[Job]:
+class Plan(NamedTuple):
+    jobs: list[Job]
+    root: str  # absolute, as are the folders
+    folders: list[str]  # those that were searched
+
+
+def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> Plan:
     """Mirror each model's path below the deepest directory that holds all the arguments."""
     models: dict[str, Path] = {}
-    roots = []
+    roots, folders = [], []
     for path in (entry for argument in arguments for entry in _expand_list(argument)):
         is_directory = os.path.isdir(path)
         roots.append(os.path.abspath(path if is_directory else path.parent))
+        folders += roots[-1:] * is_directory
         for model in _models_in(path) if is_directory else [path]:
             models.setdefault(os.path.abspath(model), model)
     if not models:
@@ -41,10 +48,11 @@ def plan_jobs(arguments: Sequence[Path], output_dir: Path, suffix: str) -> list[
     # Where a.onnx and a.onnxtxt would collide, both keep their extensions.
     claims = Counter(name for path in relative.values() for name in {path, _stem(path)})
     stems = {path: path if claims[_stem(path)] > 1 else _stem(path) for path in relative.values()}
-    return [
+    jobs = [
         Job(model, output_dir / f"{stems[path]}{suffix}", path, stems[path])
         for model, path in relative.items()
     ]
+    return Plan(jobs, root, folders)
 
 
 def shard(jobs: Sequence[Job], index: int, count: int) -> list[Job]:
@@ -70,13 +78,14 @@ def _expand_list(argument: Path) -> list[Path]:
     return [Path(line) for line in lines if line and not line.startswith("#")]
 
 
-def _models_in(directory: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
+def _models_in(directory: Path, above: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """Links are followed, except those that lead back to a folder that is being searched."""
+    if (real := os.path.realpath(directory)) in above:
+        return
     with os_errors(f"search {quote(directory)}"):
-        for folder, subfolders, names in os.walk(directory, onerror=refuse):
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            yield from (
-                Path(folder, n) for n in sorted(names) if n.lower().endswith(_MODEL_SUFFIXES)
-            )
+        paths = sorted(directory.iterdir())
+    folders = dict.fromkeys(filter(os.path.isdir, paths))
+    yield from (p for p in paths if p not in folders and p.name.lower().endswith(_MODEL_SUFFIXES))
+    for folder in folders:
+        if not folder.name.startswith("."):
+            yield from _models_in(folder, above | {real})

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from onnx_importer._cli.batch.job import Outcome, run_job
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._cli.startup import set_up_process
+from onnx_importer._reporting.errors import OnnxImportError
 from onnx_importer._system.worker import Worker
 
 
@@ -20,7 +21,7 @@ class Pool:
     def __init__(self, shared: argparse.Namespace, jobs: Sequence[Job]) -> None:
         self._shared = shared
         self._waiting = list(reversed(jobs))
-        self._finished: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[Outcome | OnnxImportError] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._workers: set[Worker] = set()
         self._threads: list[threading.Thread] = []
@@ -31,7 +32,9 @@ class Pool:
             self._threads.append(threading.Thread(target=self._feed, daemon=True))
             self._threads[-1].start()
         for _ in range(total):
-            yield self._finished.get()
+            if isinstance(outcome := self._finished.get(), OnnxImportError):
+                raise outcome
+            yield outcome
 
     def close(self) -> None:
         with self._lock:
@@ -58,6 +61,9 @@ class Pool:
                         self._finished.put(worker.call(run_job, self._shared, job))
                         job = self._next_job()
             except Exception as error:  # whatever it was, the job must be accounted for
+                if isinstance(error, OnnxImportError) and error.code == "missing-package":
+                    self._finished.put(error)
+                    return
                 if job is not None:
                     seconds = time.perf_counter() - start
                     self._finished.put(Outcome(job, seconds, "import", "crashed", str(error)))

@@ -2,37 +2,43 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from onnx_importer._cli.arguments import changed_flags, parse_arguments
 from onnx_importer._cli.batch.baseline import Changes
 from onnx_importer._cli.batch.job import Outcome
+from onnx_importer._cli.batch.records import FORMAT_VERSION
 from onnx_importer._reporting.errors import counted, listing, printable, quote, shorten
 from onnx_importer._reporting.results import STAGES
+from onnx_importer._system.packages import versions
 
-_FORMAT_VERSION = 1
 _CAUSES_SHOWN = 10
 
 
-def json_report(outcomes: Sequence[Outcome]) -> bytes:
+def json_report(outcomes: Sequence[Outcome], args: argparse.Namespace, is_partial: bool) -> bytes:
     failed = sum(outcome.stage is not None for outcome in outcomes)
     document = {
-        "format_version": _FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
+        "partial": is_partial,
+        "shard": args.shard and "{}/{}".format(*args.shard),
+        "versions": versions(),
+        "flags": changed_flags(args, parse_arguments(["model"])),
         "imported": len(outcomes) - failed,
         "failed": failed,
         "models": list(map(_entry, outcomes)),
     }
-    return json.dumps(document, indent=2).encode() + b"\n"
+    return json.dumps(document, indent=2, default=str).encode() + b"\n"
 
 
 def _entry(outcome: Outcome) -> dict[str, Any]:
-    largest = outcome.largest_error
-    return {
+    entry = {
         "input": str(outcome.job.model),
         "output": None if outcome.error else str(outcome.job.output),
         "status": "failed" if outcome.error else "ok",
@@ -43,7 +49,13 @@ def _entry(outcome: Outcome) -> dict[str, Any]:
         "stage": outcome.stage,
         "code": outcome.code,
         "validated": outcome.is_validated,
-        "largest_error": largest if largest is not None and math.isfinite(largest) else None,
+        "largest_error": _finite(outcome.largest_error),
+        "flags": outcome.flags,
+        "inputs": [source._asdict() for source in outcome.inputs] if outcome.is_validated else None,
+        "mismatches": [
+            {"output": name, **found._asdict(), "error": _finite(found.error)}
+            for name, found in outcome.mismatches.items()
+        ],
         "diagnostics": [
             {"severity": item.severity, "code": item.code, "nodes": item.nodes}
             for item in outcome.diagnostics
@@ -51,10 +63,17 @@ def _entry(outcome: Outcome) -> dict[str, Any]:
         ],
         "reduced": outcome.reduced and str(outcome.reduced),
     }
+    return entry | ({"private_tensors": outcome.private_tensors} if outcome.reduced else {})
 
 
-def junit_report(outcomes: Sequence[Outcome], failures: Collection[str]) -> bytes:
-    """`failures` names those that fail the run. Another failure is expected, and is skipped."""
+def _finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def junit_report(
+    outcomes: Sequence[Outcome], failures: Mapping[str, str], is_partial: bool
+) -> bytes:
+    """`failures` says why each fails the run. Another failure is expected, and is skipped."""
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", name="onnx-importer", errors="0")
     for outcome in outcomes:
@@ -65,12 +84,19 @@ def junit_report(outcomes: Sequence[Outcome], failures: Collection[str]) -> byte
         warnings = "\n".join(map(str, outcome.warnings))
         if outcome.job.name in failures or outcome.error is not None:
             kind = "failure" if outcome.job.name in failures else "skipped"
-            text = _as_xml(outcome.error or warnings)
+            reasons = (failures.get(outcome.job.name), outcome.error or warnings)
+            text = _as_xml("\n".join(filter(None, reasons)))
             details = {"type": outcome.stage or "warning", "message": text.partition("\n")[0]}
             ElementTree.SubElement(case, kind, details).text = text
         if warnings:
             ElementTree.SubElement(case, "system-err").text = _as_xml(warnings)
-    suite.set("tests", str(len(outcomes)))
+    done = {outcome.job.name for outcome in outcomes}
+    not_run = {name: why for name, why in failures.items() if name not in done}
+    not_run |= {"(the rest)": "the run was interrupted, so this is partial"} if is_partial else {}
+    for name, why in not_run.items():
+        case = ElementTree.SubElement(suite, "testcase", classname="models", name=printable(name))
+        ElementTree.SubElement(case, "failure", type="not-run", message=why)
+    suite.set("tests", str(len(suite)))
     suite.set("failures", str(len(suite.findall("*/failure"))))
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
     suite.set("time", f"{sum(outcome.seconds for outcome in outcomes):.3f}")

@@ -14,27 +14,38 @@ from onnx_importer._cli.batch.baseline import Baseline, Changes
 from onnx_importer._cli.batch.job import Outcome
 from onnx_importer._cli.batch.plan import Job, plan_jobs, shard
 from onnx_importer._cli.batch.pool import Pool
-from onnx_importer._cli.terminal import ProgressBar, is_shown, say
+from onnx_importer._cli.startup import Stopped
+from onnx_importer._cli.terminal import ProgressBar, is_shown, private_values, say
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, os_errors, quote
 from onnx_importer._settings.options import ImportOptions
+from onnx_importer._system.packages import require_extra
 from onnx_importer._system.scratch import scratch_directory
 
 
 def import_many(args: argparse.Namespace) -> None:
-    jobs = plan_jobs([args.input_file, *args.more_inputs], args.output_dir, _suffix(args))
-    baseline = Baseline(args.baseline) if args.baseline else None
+    plan = plan_jobs([args.input_file, *args.more_inputs], args.output_dir, _suffix(args))
+    jobs = plan.jobs if args.shard is None else shard(plan.jobs, *args.shard)
+    if args.validate or args.reduce is not None:
+        require_extra("--validate" if args.validate else "--reduce")
+    baseline = Baseline(args.baseline, plan) if args.baseline else None
+    if baseline is not None:
+        baseline.require_match(jobs)
     if args.dim or args.input_shape or args.freeze_input:
         from onnx_importer._cli.batch.model_flags import require_names
 
-        require_names((job.model for job in jobs), args)
-    _prepare_outputs(args, jobs)
+        require_names((job.model for job in plan.jobs), args)
+    _prepare_outputs(args, plan.jobs)
     start = time.perf_counter()
-    outcomes = _run(args, jobs if args.shard is None else shard(jobs, *args.shard))
-    changes = Changes() if baseline is None else baseline.compare(outcomes)
-    failed = {o.job.name: quote(o.job.model) for o in outcomes if o.stage is not None}
-    fatal = list(failed if baseline is None else changes.worse)
-    _write_reports(args, outcomes, fatal)
+    finished: dict[Job, Outcome] = {}
+    try:
+        _run(args, jobs, finished)
+    except (Stopped, KeyboardInterrupt):
+        _conclude(args, [finished[j] for j in jobs if j in finished], baseline, is_partial=True)
+        raise
+    outcomes = [finished[job] for job in jobs]
+    changes, fatal = _conclude(args, outcomes, baseline, is_partial=False)
+    failed = [quote(outcome.job.model) for outcome in outcomes if outcome.stage is not None]
     if not args.quiet and (lines := reports.summary(outcomes, changes)):
         say("\n".join(lines))
     verb = "inspected" if args.inspect else "imported"
@@ -46,7 +57,7 @@ def import_many(args: argparse.Namespace) -> None:
         totals += f"; {len(fatal) or 'none'} worse than the baseline"
         totals += f": {listing(list(map(quote, fatal)))}" if fatal else ""
     elif failed:
-        totals += f"; {len(failed):,} failed: {listing(list(failed.values()))}"
+        totals += f"; {len(failed):,} failed: {listing(failed)}"
     if fatal:
         raise OnnxImportError(totals, code="batch-failed")
     if not args.quiet:
@@ -59,8 +70,7 @@ def _suffix(args: argparse.Namespace) -> str:
     return ".mlirbc" if args.emit_bytecode else ".mlir"
 
 
-def _run(args: argparse.Namespace, jobs: Sequence[Job]) -> list[Outcome]:
-    outcomes = {}
+def _run(args: argparse.Namespace, jobs: Sequence[Job], outcomes: dict[Job, Outcome]) -> None:
     # One directory above all the workers' own, so that a killed worker leaves nothing.
     temps = ImportOptions(temp_dir=args.temp_dir, keep_temps=args.keep_temps)
     with (
@@ -75,7 +85,6 @@ def _run(args: argparse.Namespace, jobs: Sequence[Job]) -> list[Outcome]:
                     bar.close()
                     say("\n".join(lines))
                 bar.update(len(outcomes), len(jobs))
-    return [outcomes[job] for job in jobs]
 
 
 def _prepare_outputs(args: argparse.Namespace, jobs: Sequence[Job]) -> None:
@@ -91,6 +100,12 @@ def _prepare_outputs(args: argparse.Namespace, jobs: Sequence[Job]) -> None:
     for path, suffix in ((args.report, ".json"), (args.junit, ".xml")):
         if path is not None:
             _require_writable(path, suffix, jobs)
+            if os.path.exists(path) and any(map(path.samefile, args.baseline)):
+                raise OnnxImportError(
+                    f"the report would replace the baseline {quote(path)}, which this run reads\n"
+                    "Name another file.",
+                    code="bad-output",
+                )
     if args.report and args.junit and os.path.realpath(args.report) == os.path.realpath(args.junit):
         raise OnnxImportError("--report and --junit name the same file", code="bad-output")
 
@@ -112,15 +127,23 @@ def _require_writable(path: Path, suffix: str, jobs: Sequence[Job]) -> None:
             )
 
 
-def _write_reports(args: argparse.Namespace, outcomes: list[Outcome], fatal: list[str]) -> None:
-    if args.report is None and args.junit is None:
-        return
-    from onnx_importer._write import write_file
+def _conclude(
+    args: argparse.Namespace, outcomes: list[Outcome], baseline: Baseline | None, is_partial: bool
+) -> tuple[Changes, dict[str, str]]:
+    """Write the reports. Return the changes, and the models that fail the run, with any reason."""
+    if baseline is None:
+        changes, fatal = Changes(), {o.job.name: "" for o in outcomes if o.stage is not None}
+    else:
+        changes = baseline.compare(outcomes)
+        fatal = changes.worse
+    if args.report is not None or args.junit is not None:
+        from onnx_importer._write import write_file
 
-    if args.report is not None:
-        write_file(args.report, reports.json_report(outcomes))
-    if args.junit is not None:
-        write_file(args.junit, reports.junit_report(outcomes, set(fatal)))
+        if args.report is not None:
+            write_file(args.report, reports.json_report(outcomes, args, is_partial))
+        if args.junit is not None:
+            write_file(args.junit, reports.junit_report(outcomes, fatal, is_partial))
+    return changes, fatal
 
 
 def _messages(outcome: Outcome, args: argparse.Namespace) -> list[str]:
@@ -131,4 +154,6 @@ def _messages(outcome: Outcome, args: argparse.Namespace) -> list[str]:
         lines.append(f"imported in {outcome.seconds:.3f} s")
     if outcome.reduced is not None and not args.quiet:
         lines.append(f"reduced to {quote(outcome.reduced)}")
+    if outcome.private_tensors:
+        lines.append(private_values(outcome.private_tensors))
     return [f"{quote(outcome.job.model)}: {line}" for line in lines]
