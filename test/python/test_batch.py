@@ -71,7 +71,8 @@ def test_death_in_the_middle(work, victim):
     numbered(1, "a.onnx")
     os.mkfifo("b.onnx")
     numbered(3, "c.onnx")
-    with start("a.onnx", "b.onnx", "c.onnx", "--output-dir", "out", "--temp-dir", "tmp") as process:
+    flags = ["--output-dir", "out", "--temp-dir", "tmp", "--report", "report.json"]
+    with start("a.onnx", "b.onnx", "c.onnx", *flags) as process:
         worker, writer = blocked_worker(process)
         os.kill(
             *((worker, signal.SIGKILL) if victim == "worker" else (process.pid, signal.SIGTERM))
@@ -80,6 +81,9 @@ def test_death_in_the_middle(work, victim):
         os.close(writer)
     assert os.listdir("tmp") == []
     assert not os.path.exists(f"/proc/{worker}")
+    report = json.loads((work / "report.json").read_text())
+    assert report["partial"] == (victim == "parent")
+    assert ("c.onnx" in [row["name"] for row in report["models"]]) == (victim == "worker")
     if victim == "worker":
         assert "'b.onnx': error: the worker process died (SIGKILL)" in messages
         assert (process.returncode, number_in("out/a.mlir"), number_in("out/c.mlir")) == (1, 1, 3)

@@ -1,10 +1,14 @@
 """Our small parsers and encoders, on generated input."""
 
+import shlex
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from torch_mlir import ir
 
 from onnx_importer.__main__ import parse_arguments
+from onnx_importer._cli.batch.model_flags import split_words
 from onnx_importer._emit.resources import identifier
 from onnx_importer._emit.spelling import string_literal
 from onnx_importer._write.bytecode import _number, _Reader
@@ -17,6 +21,22 @@ def test_any_name_can_be_given_a_size_or_shape(name, size, shape):
     flags = [f"--dim={name}={size}", f"--input-shape={name}={'x'.join(map(str, shape))}"]
     args = parse_arguments(["m.onnx", *flags])
     assert (args.dim, args.input_shape) == ([(name, size)], [(name, tuple(shape))])
+
+
+LINE = st.text(st.characters(exclude_characters="\r\n"))
+
+
+@given(st.lists(st.tuples(LINE, LINE)), st.sampled_from(["\n", "\r\n", "\r"]))
+def test_no_comment_swallows_a_flag(lines, end):
+    text = "".join(f"{shlex.quote(word)} \\{end} #{remark}\\{end}" for word, remark in lines)
+    assert split_words(text) == [word for word, _ in lines]
+
+
+def test_flags_are_split_as_a_shell_does():
+    assert split_words('a#b c\\ #d "e\\" #f" g\\\nh') == ["a#b", "c #d", 'e" #f', "gh"]
+    for text in ("'a", '"a', "a \\"):
+        with pytest.raises(ValueError, match="No "):
+            split_words(text)
 
 
 @given(st.binary(), st.text())

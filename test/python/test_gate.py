@@ -1,6 +1,7 @@
 """A batch as the gate of a pull request: test data, reports, baselines and shards."""
 
 import json
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -43,6 +44,12 @@ def test_each_stage_is_reported_and_wrong_models_are_reduced(work, capfd):
     assert [item["nodes"] for item in wrong["diagnostics"] if item["severity"] == "warning"] == [
         ["y"]
     ]
+    assert [(item["output"], item["error"]) for item in wrong["mismatches"]] == [("y", 1)]
+    assert (wrong["inputs"], wrong["flags"]) == ([], {"no-legalize": True})
+    assert [item["path"] for item in found["right.onnx"]["inputs"]] == ["right.npz", "right.2.npz"]
+    report = json.loads(Path("report.json").read_text())
+    assert (report["flags"]["test-data"], report["partial"]) == (True, False)
+    assert all(report["versions"][name] for name in ("iree-base-compiler", "onnxruntime"))
     assert Path(wrong["reduced"]) == Path("least/wrong.onnx")
     assert Path("least/wrong.npz").exists()
     suite = ElementTree.parse("junit.xml").find("testsuite")
@@ -126,6 +133,35 @@ def test_a_report_that_cannot_be_written_is_noticed_first(work, flag):
     with pytest.raises(OnnxImportError, match="cannot write 'gone/"):
         cli(*BATCH, flag, "gone/report")
     assert list(work.glob("out/*")) == []
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_missing_package_is_no_outcome_of_a_model(work, monkeypatch, is_broken):
+    write(parse(PLAIN), "zoo/a.onnx")
+    if is_broken:  # it is found, but does not load
+        (work / "onnxruntime.py").write_text("raise ImportError('no libm')")
+        monkeypatch.syspath_prepend(work)
+        (work / "zoo/a.flags").write_text("--validate")
+    else:
+        monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(OnnxImportError) as caught:
+        cli(*BATCH, *["--test-data"] * (not is_broken), "--report", "report.json")
+    assert (caught.value.code, Path("report.json").exists()) == ("missing-package", False)
+
+
+def test_a_report_does_not_replace_its_baseline_and_a_lost_model_fails(work, capfd):
+    for name in "ab":
+        write(parse(PLAIN), f"zoo/{name}.onnx")
+    (work / "zoo/a.flags").write_text("--dim batch=4\n")
+    cli(*BATCH, "-q", "--report", "base.json")
+    assert capfd.readouterr().err == ""
+    (work / "link.json").symlink_to("base.json")
+    with pytest.raises(OnnxImportError, match="would replace the baseline"):
+        cli(*BATCH, "--baseline", "base.json", "--report", "link.json")
+    (work / "zoo/b.onnx").unlink()
+    with pytest.raises(OnnxImportError, match=r"1 worse than the baseline: 'b.onnx'"):
+        cli(*BATCH, "--baseline", "base.json", "--junit", "junit.xml")
+    assert ElementTree.parse("junit.xml").find(".//failure").get("message") == "is gone"
 
 
 def test_inspecting_many(work, capfd):

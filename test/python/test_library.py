@@ -88,6 +88,21 @@ def test_the_backend_takes_inputs_in_any_form_and_returns_the_right_dtypes():
     assert backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [b])[0][1] == -1
 
 
+def test_the_backend_refuses_what_it_cannot_honour():
+    text = (
+        "(float[N] a, float[N] b, float scale) => (float[] y) { s = Add(a, b) y = Mul(s, scale) }"
+    )
+    prepared, x = backend.prepare(parse(text, scale=np.float32(2))), np.float32([1, 2])
+    assert prepared.run({"a": x, "b": x})["y"].tolist() == [4, 8]
+    for changed, message in [
+        ({"c": x}, "there is no input 'c'"),
+        ({"scale": np.float32(5)}, "'scale' was compiled in as a constant"),
+        ({"b": np.float32([1, 2, 3])}, "'N' is 2 in axis 0 of 'a', but 3|cannot run"),
+    ]:
+        with pytest.raises(OnnxImportError, match=message):
+            prepared.run({"a": x, "b": x} | changed)
+
+
 def test_the_backend_leaves_large_weights_in_place(work, monkeypatch):
     monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
     model = parse(AFFINE)

@@ -8,9 +8,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 from models import cli, external, floats, parse, write
-from onnx_importer import OnnxImportError
+from onnx_importer import OnnxImportError, reduce_model
 from onnx_importer._proto.graphs import walk_nodes
 from onnx_importer._reduce import files
 from onnx_importer._reduce.judge import Failure, Judge, TimeIsUpError
@@ -88,6 +89,49 @@ def test_weights_are_seeded_and_flags_are_built_in(work, monkeypatch):
     assert not np.isin(weight, floats(90, 70)).any()
     assert (work / "least.onnx.data").exists()
     assert b"secret" not in (work / "least.onnx").read_bytes()
+
+
+def test_nothing_private_is_left_unnamed(work, monkeypatch):
+    """The judge objects to any model that has all the nodes, and the real offsets."""
+
+    def failure(self, case, expected):
+        nodes = {node.op_type: node for node in case.nodes()}
+        if {"LinearRegressor", "Scaler", "Constant", "Add"} <= nodes.keys():
+            is_bad = nodes["Scaler"].attribute[0].floats == [7.5, 8.5]
+            return Failure("mismatch", "wrong", "", frozenset(), "compare") if is_bad else None
+        return None
+
+    monkeypatch.setattr(Judge, "failure", failure)
+    model = parse(
+        """(float[1, 2] x, int64[1] n) => (float[] y, float[] c, int64[] m) {
+        s = ai.onnx.ml.Scaler<offset = [7.5, 8.5], scale = [1234.5, 1.0]>(x)
+        y = ai.onnx.ml.LinearRegressor<coefficients = [1234.5, -3.0]>(s)
+        c = Constant<value_float = 1234.5>()
+        m = Add(n, key) }""",
+        key=np.int64([123456789]),
+    )
+    graph = model.graph
+    for part in (model, graph, graph.node[0].attribute[0], graph.node[2].attribute[0]):
+        part.doc_string = "secret"
+    graph.value_info.add(name="s", doc_string="secret").metadata_props.add(key="k", value="secret")
+    model.producer_name = graph.input[0].type.denotation = "secret"
+    (work / "least.onnx.data").write_text("an earlier run's weights")
+    result = reduce_model(model, "least.onnx")
+    data = (work / "least.onnx").read_bytes()
+    for secret in (b"secret", np.float32(1234.5).tobytes(), np.int64(123456789).tobytes()):
+        assert secret not in data
+    assert result.private_tensors == ("s.offset",)
+    assert not (work / "least.onnx.data").exists()
+
+
+def test_a_mismatch_with_recorded_outputs_alone_fails_and_writes_nothing(work):
+    (work / "set").mkdir()
+    for name, number in {"input_0": 1, "output_0": 7}.items():
+        onnx.save_tensor(numpy_helper.from_array(np.float32([number])), f"set/{name}.pb")
+    model = write(parse("(float[1] x) => (float[1] y) { y = Relu(x) }"), "m.onnx")
+    with pytest.raises(OnnxImportError, match="does not give the recorded outputs either"):
+        cli(model, "--inputs", "set", "--reduce", "least.onnx")
+    assert not (work / "least.onnx").exists()
 
 
 def test_a_fault_that_needs_two_nodes_and_their_loop(work, monkeypatch):

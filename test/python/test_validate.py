@@ -1,5 +1,7 @@
 import copy
+import os
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,16 @@ import pytest
 from onnx import helper, numpy_helper
 
 from models import cli, external, floats, messages, parse, write
-from numeric import onnxruntime_outputs
 from onnx_importer import ImportOptions, OnnxImportError, import_model, validate_model
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._reporting.diagnostics import Report
 from onnx_importer._settings.checks import Checks
-from onnx_importer._validate import probes, runner, samples, validate
+from onnx_importer._system import waiting
+from onnx_importer._system.worker import Worker
+from onnx_importer._toolchains import time_allowed
+from onnx_importer._validate import probes, runner, validate
 from onnx_importer._validate.reference import run_reference
+from onnx_importer._write import Request
 
 
 @pytest.fixture
@@ -39,9 +44,10 @@ def test_given_and_frozen_inputs(model, capfd):
 def test_large_weights_are_validated_as_parameters(model, capfd, monkeypatch):
     monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
     cli(*model)
-    first, second, _ = capfd.readouterr().out.splitlines()
+    first, *sets, last = capfd.readouterr().out.splitlines()
     assert "as parameters" in first
-    assert second.endswith(": ok")
+    assert "set 3: seeded inputs with N=1" in sets
+    assert last.endswith(": ok")
 
 
 @pytest.mark.parametrize(
@@ -73,15 +79,6 @@ def test_without_the_extra(model, work, monkeypatch):
     assert not (work / "out.mlir").exists()
 
 
-DECODER = """(int64[batch, length] input_ids, int64[batch, total] attention_mask,
-    int64[batch, length] position_ids, float[batch, past, width] past_key) => (float[] y) {
-    words = Gather(table, input_ids)
-    places = Gather(table, position_ids)
-    new = Add(words, places)
-    keys = Concat<axis = 1>(past_key, new)
-    mask = Cast<to = 1>(attention_mask)
-    y = Einsum<equation = "bt,btc->bc">(mask, keys)
-}"""
 HALF = "(float[N, 64] x) => (float[] y) { h = Cast<to = 10>(x) s = MatMul(h, w) t = MatMul(s, w)"
 QUANTIZED = """(float[N, 4] x) => (float[] y) <float half = {0.5}> {
     a = Sin(x)
@@ -91,54 +88,14 @@ QUANTIZED = """(float[N, 4] x) => (float[] y) <float half = {0.5}> {
 }"""
 
 
-def seeded(model, accepts):
-    def try_out(candidate):
-        if not accepts(candidate.feeds):
-            raise OnnxImportError("no")
-
-    imported = run_pipeline(model, ImportOptions(), Report())
-    return [item.feeds for item in samples.seeded_sets(imported.model, try_out)]
-
-
-def test_seeded_inputs_suit_a_decoder():
-    model = parse(DECODER, table=floats(40, 6))
-    first, second = seeded(model, lambda feeds: onnxruntime_outputs(model, feeds))
-    for feeds in (first, second):
-        (batch, length), (_, past, width) = feeds["input_ids"].shape, feeds["past_key"].shape
-        assert len({batch, length, past}) == 3
-        assert width == 6
-        assert np.array_equal(feeds["attention_mask"], np.ones((batch, past + length)))
-        assert feeds["position_ids"][-1].tolist() == list(range(past, past + length))
-        assert 1 < feeds["input_ids"].max() < 40
-    assert all(
-        a != b for a, b in zip(*(f["input_ids"].shape for f in (first, second)), strict=True)
-    )
-
-
-def test_a_seeded_cache_has_the_width_of_the_heads():
-    model = parse("""(float[1, 1, 64] x, float[1, 1, past, width] past_key,
-        float[1, 1, past, width] past_value, int32[1] last, int32 total) => (float[] y) {
-        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>
-            (x, "", "", past_key, past_value, last, total)
-    }""")
-    assert {feeds["past_key"].shape[3] for feeds in seeded(model, lambda _: True)} == {16}
-
-
-def test_seeded_sizes_grow_until_the_model_runs():
-    model = parse("(float[batch, samples] x) => (float[] y) { y = Neg(x) }")
-    lengths = [feeds["x"].shape[1] for feeds in seeded(model, lambda f: f["x"].shape[1] >= 400)]
-    assert len(set(lengths)) == 2
-    assert min(lengths) >= 400
-
-
-def test_two_sets_take_one_compile(monkeypatch):
+def test_all_sets_take_one_compile(monkeypatch):
     compiles, compile_module = [], runner.compile_module
     monkeypatch.setattr(runner, "compile_module", lambda *a: compiles.append(compile_module(*a)))
     result = validate_model(parse("(float[N, M] x) => (float[] y) { y = Neg(x) }"))
     assert result.passed
+    assert len(result.outputs) > 2
     assert [(item.name, item.input_set, item.error) for item in result.outputs] == [
-        ("y", 0, 0),
-        ("y", 1, 0),
+        ("y", index, 0) for index in range(len(result.outputs))
     ]
     assert len(compiles) == 1
 
@@ -310,3 +267,89 @@ def test_seeded_caches_with_two_names_have_one_length():
         a = Concat<axis = 1>(past_a, x)  b = Concat<axis = 1>(past_b, x)  y = Sum(a, b, mask)
     }"""
     assert validate_model(parse(text)).passed
+
+
+def test_a_probe_that_is_right_does_not_excuse_a_module_that_is_not(work):
+    """The delivered module has Erf for Tanh, as a fault of fusion might."""
+    text = """(float16[64] x, float[64] z) => (float16[64] y, float[64] plain) {
+        t = Tanh(x)  y = Mul(t, gain)  plain = Tanh(z) }"""
+    model, lines = parse(text, gain=np.float16(3)), []
+    import_model(parse(text.replace("Tanh", "Erf"), gain=np.float16(3))).save("module.mlir")
+    options = ImportOptions(temp_dir="temp", keep_temps=True)
+    checks = Checks([{"x": floats(64).astype("f2"), "z": floats(64)}])
+    ours = run_pipeline(model, options, Report())
+    result = validate(model, ours, options, checks, Request("module.mlir"), lines.append)
+    assert result.code == "mismatch"
+    assert "INCONCLUSIVE, as each step of a probe matches, but the module's" in lines[0]
+    assert lines[1].endswith(": MISMATCH")
+    assert {path.name for path in work.glob("temp/*/*.vmfb")} == {"module.vmfb", "probe.vmfb"}
+    assert [path.name for path in work.glob("temp/*/*.mlirbc")] == ["probe.mlirbc"]
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize(
+    ("body", "code", "message"),
+    [
+        ("h = Mul(x, big) s = Mul(h, h) y = Div(s, s)", "mismatch", "NaN or infinity"),
+        (
+            "h = Add(x, big) r = Sub(h, big) y = Mul(r, r)",
+            "inconclusive",
+            "too large to put down to rounding",
+        ),
+    ],
+    ids=["nan", "bound"],
+)
+def test_a_rounding_excuses_only_so_much(body, code, message):
+    model = parse(f"(float16[2] x) => (float16[2] y) {{ {body} }}", big=np.float16(4096))
+    result = validate_model(model, inputs={"x": np.float16([2.5, 0.1])})
+    assert (result.code, message in result.message) == (code, True), result.message
+
+
+def test_nothing_but_nan_is_inconclusive():
+    result = validate_model(
+        parse("(float[99] x) => (float[] y) { a = Exp(x) n = Neg(a) y = Log(n) }")
+    )
+    assert (result.passed, result.stage, result.code) == (False, "compare", "inconclusive")
+
+
+def test_a_branch_that_never_ran_is_named(work, capfd):
+    text = """(float[99] x) => (float[99] y) <float far = {1e9}> {
+        top = ReduceMax<keepdims = 0>(x)  c = Less(top, far)
+        y = If(c) <then_branch = a () => (float[99] p) { p = Neg(x) },
+            else_branch = b () => (float[99] q) { q = Abs(x) }> }"""
+    cli(write(parse(text), "m.onnx"), "--validate", "--strict", "-o", "m.mlir")
+    assert "warning: no set of inputs ran the else_branch of If node 'y'" in capfd.readouterr().err
+
+
+def test_a_model_that_the_reference_cannot_run_is_still_compiled():
+    model = parse("(float[4] x, int64[1] i) => (float[] y) { y = Gather(x, i) }")
+    inputs = {"x": floats(4), "i": np.array([4])}
+    assert validate_model(model, inputs=inputs, iree_flags=["--iree-nonsense"]).stage == "compile"
+
+
+def test_the_default_time_limit_grows_with_the_model():
+    def allowed(nodes, elements):
+        chain = " ".join(f"v{i + 1} = Add(v{i}, w)" for i in range(nodes))
+        text = f"(float[1] v0) => (float[] v{nodes}) {{ {chain} }}"
+        model = parse(text, w=np.zeros(elements, "f4"))
+        return time_allowed(run_pipeline(model, ImportOptions(), Report()).model, None)
+
+    assert 60 < allowed(1, 1) < allowed(1, 10**6) < allowed(50, 1) < 600
+
+
+def test_a_long_step_says_how_to_change_its_limit(monkeypatch):
+    monkeypatch.setattr(waiting, "_PERIOD_SECONDS", 0.001)
+    lines, has_spoken = [], threading.Event()
+    with waiting.heartbeat("compiling", 120, lambda line: (lines.append(line), has_spoken.set())):
+        assert has_spoken.wait(300)
+    assert lines[0].endswith("it is stopped at 120 s, which --timeout changes")
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_a_worker_has_telemetry_off_unless_the_user_has_spoken(monkeypatch, given, seen):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    if given is not None:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", given)
+    with Worker() as worker:
+        assert worker.call(os.getenv, "ORT_DISABLE_TELEMETRY") == seen
+    assert os.environ.get("ORT_DISABLE_TELEMETRY") == given

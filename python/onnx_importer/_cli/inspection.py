@@ -21,7 +21,7 @@ def print_inspection(args: argparse.Namespace) -> None:
         write_inspection(args, "-")
         return
     failed = []
-    for job in plan_jobs([args.input_file, *args.more_inputs], Path(), ""):
+    for job in plan_jobs([args.input_file, *args.more_inputs], Path(), "").jobs:
         try:
             write_inspection(
                 argparse.Namespace(**vars(args) | {"input_file": job.model}), "-", True

@@ -35,7 +35,7 @@ _TOLD_BY = {
     "zero": "Normalization|DynamicQuantize",
     "tiny": "Normalization",
     "equal": "^(Ceil|Floor|Equal|.*OrEqual)$",
-    "large": "^Cast to float8",
+    "large": "^Cast to float8|LogSumExp|Softplus|Asinh",
 }
 _INTEGER_ENDS = {"few": 3, "several": 8}
 

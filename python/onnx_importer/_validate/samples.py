@@ -67,13 +67,15 @@ class _Search:
         ]
 
     def vary_sizes(self) -> None:
-        base, groups = self._base.choice, self._groups[:_MAX_ALONE]
+        base = self._base.choice
         pads = any(item.is_mask for item in self._inputs)
         others = self._other_choices()
         if not self._keep([*others, base], pads=pads) and pads:
             self._keep(others)
         self._keep([dict.fromkeys(base, 1)])
-        for group in groups:
+        # A size that must otherwise equal another may still be broadcast.
+        singles = [(label,) for group in self._groups if len(group) > 1 for label in group]
+        for group in (*self._groups[:_MAX_ALONE], *singles[:_MAX_ALONE]):
             self._keep([base | dict.fromkeys(group, 1)])
         if self._sizes.past is not None:
             self._keep([base | {self._sizes.past: 0}], pads=pads)

@@ -119,8 +119,8 @@ class Validation:
             if error.code in _VERDICTS and not imported.placement.parameter_inputs:
                 self._actual(imported, None, written)
             raise
-        for index, item in enumerate(() if self._checks.inputs else sets):
-            self._show(f"set {index + 1}: {item.label}")
+        if not self._checks.inputs:
+            self._show_sets(sets)
         actual = [self._actual(imported, item, written) for item in sets]
         for index, item in enumerate(sets):
             self._findings += self._judge_set(index, item, actual[index], expected[index])
@@ -219,6 +219,13 @@ class Validation:
             is_bounded = self._compare(name, actual, expected).error <= np.abs(expected).max()
             return bool(is_bounded) and self._compare(name, actual, rounded).matches
         return False
+
+    def _show_sets(self, sets: list[InputSet]) -> None:
+        numbers: dict[str, list[str]] = {}
+        for number, item in enumerate(sets, 1):
+            numbers.setdefault(item.label, []).append(str(number))
+        for label, found in numbers.items():
+            self._show(f"set{'s' * (len(found) > 1)} {', '.join(found)}: {label}")
 
     def _show_findings(self, set_count: int) -> None:
         shown = self._findings
