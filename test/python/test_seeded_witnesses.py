@@ -16,7 +16,7 @@ HUGE = 1e4
 )
 def test_validation_fails_with_legalizing_off(limit):
     witness = Witness(limit)
-    target = next(name for name, target in TARGETS.items() if limit in target.limits)
+    target = next(name for name, target in TARGETS.items() if name and limit in target.limits)
     options = ImportOptions(target=target, check=witness.check, legalize=False)
     result = validate_model(witness.model, options)
     is_ordinary = all((np.abs(x.astype(float)) < HUGE).all() for x in witness.feeds.values())

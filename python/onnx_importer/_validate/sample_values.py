@@ -105,12 +105,18 @@ class Input:
             or (is_discrete and re.search("mask$", name))
         )
         is_plain = dtype.is_integer and not (self.is_flag or self.is_mask)
-        self._rows = _shortest_table(value) if is_plain and "offset" not in name else None
+        takes_any = all(use.takes_any_integer for use in uses)
+        # The import's graph shows the tables inside fused operators, but has some of its own too.
+        gathers = any(use.node.op_type.startswith("Gather") and use.place for use in uses)
+        may_index = (
+            is_plain and "offset" not in name and (not takes_any if dtype.bits > 8 else gathers)
+        )
+        self._rows = _shortest_table(value) if may_index else None
         # A contrib operator may take lengths that do not fit, and read what it should not.
         is_bound = re.search("position|offset", name) or any(use.node.domain for use in uses)
         self.is_free_integer = is_plain and dtype.bits > 8 and not (self._rows or is_bound)
         self.may_be_wide = self.is_free_integer and (
-            all(use.takes_any_integer for use in uses)
+            takes_any
             or (dtype.bits == 16 and all(use.as_float or use.passes_on for use in uses))  # sound
         )
 

@@ -19,6 +19,7 @@ from onnx_importer._validate.sample_values import Floats, Style, inputs_of
 
 _MAX_ELEMENTS = 1 << 24
 _MAX_SPLITS = 24  # tries at telling equal sizes apart
+_REDRAWS = 8
 _MAX_ALONE = 8  # sizes, and flags, that get a set of their own
 # So few values may miss a fault by chance, so each kind of them is drawn several times.
 _FEW_ELEMENTS, _DRAWS_OF_FEW = 64, 6
@@ -160,6 +161,11 @@ class _Search:
         """Add a set with the first sizes that run. Unless `again`, one that is there will do."""
         style = self._base.style._replace(**traits)  # type: ignore[arg-type]
         found = self._first(choices, style._replace(seed=len(self._tried)), again)
+        # Sizes that give nothing to compare, as when a detector finds nothing, get other values.
+        for _ in range(_REDRAWS if self._base.share_of_numbers() else 0):
+            if found is not None and not found.share_of_numbers():
+                redrawn = found.style._replace(seed=len(self._tried))
+                found = self._first([found.choice], redrawn, again=True) or found
         if found is not None and not any(_are_same(found.feeds, s.feeds) for s in self._kept):
             self._kept.append(found)
         return found is not None
