@@ -14,14 +14,14 @@ from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
 from onnx_importer._pipeline import Imported, blame, run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, listing, one_line, quote
+from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
 from onnx_importer._settings.options import ImportOptions, Source
 from onnx_importer._system.packages import require_extra
 from onnx_importer._system.scratch import scratch_directory
 from onnx_importer._tensors.arrays import Array
 from onnx_importer._toolchains import CompileError, compile_module, iree, time_allowed
 from onnx_importer._validate.input_sets import fitted, input_types
-from onnx_importer._validate.runner import needs_parameters
+from onnx_importer._validate.runner import needs_parameters, restated
 from onnx_importer._write import Request
 from onnx_importer._write.parameter_index import build_parameter_index
 
@@ -63,9 +63,8 @@ class PreparedModel(base.BackendRep):
             _require_equal_sizes(self._model, feeds)
             try:
                 results = self._program.run(list(feeds.values()))
-            except (RuntimeError, ValueError, IndexError) as error:
-                message = f"IREE cannot run the module: {one_line(error)}"
-                raise OnnxImportError(message, code="run-failed") from error
+            except OnnxImportError as error:
+                raise restated(error, "IREE cannot run the module", "run-failed") from error
             dtypes = (types.innermost(value.type).dtype for value in self._model.graph.outputs)
             return self._outputs(
                 *(r.as_array(d).copy() for r, d in zip(results, dtypes, strict=True))
@@ -127,10 +126,10 @@ def _require_inputs(model: Model, names: Iterable[str]) -> None:
     wanted = [value.name for value in model.graph.inputs]
     constants = {tensor.name for tensor in model.file.graph.initializer}
     for name in (name for name in names if name not in wanted):
-        if name in constants and name in model.signature:
+        if name in constants:
             message = (
-                f"the input {quote(name)} was compiled in as a constant\n"
-                "For another value, prepare the model with that in --freeze-input."
+                f"{quote(name)} was compiled in as a constant\n"
+                "To give an input another value than its default, prepare it with --freeze-input."
             )
         else:
             known = listing(list(map(quote, wanted)), 10) or "none"

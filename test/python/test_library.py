@@ -89,18 +89,20 @@ def test_the_backend_takes_inputs_in_any_form_and_returns_the_right_dtypes():
 
 
 def test_the_backend_refuses_what_it_cannot_honour():
-    text = (
-        "(float[N] a, float[N] b, float scale) => (float[] y) { s = Add(a, b) y = Mul(s, scale) }"
-    )
-    prepared, x = backend.prepare(parse(text, scale=np.float32(2))), np.float32([1, 2])
-    assert prepared.run({"a": x, "b": x})["y"].tolist() == [4, 8]
+    text = """(float[N] a, float[N] b, float[M] one, float scale) => (float[] y) {
+        s = Add(a, b)  t = Mul(s, scale)  u = Squeeze(one, first)  y = Mul(t, u) }"""
+    prepared = backend.prepare(parse(text, scale=np.float32(2), first=np.int64([0])))
+    x = np.float32([1, 2])
+    feeds = {"a": x, "b": x, "one": x[:1]}
     for changed, message in [
         ({"c": x}, "there is no input 'c'"),
         ({"scale": np.float32(5)}, "'scale' was compiled in as a constant"),
-        ({"b": np.float32([1, 2, 3])}, "'N' is 2 in axis 0 of 'a', but 3|cannot run"),
+        ({"b": np.float32([1, 2, 3])}, "'N' is 2 in axis 0 of 'a', but 3|it stopped"),
+        ({"one": x}, "it stopped: squeeze operation possible"),
     ]:
         with pytest.raises(OnnxImportError, match=message):
-            prepared.run({"a": x, "b": x} | changed)
+            prepared.run(feeds | changed)
+    assert prepared.run(feeds)["y"].tolist() == [4, 8]
 
 
 def test_the_backend_leaves_large_weights_in_place(work, monkeypatch):

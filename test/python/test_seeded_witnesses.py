@@ -10,7 +10,7 @@ from witness import Witness
 HUGE = 1e4
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     "limit", [x for x in ALL_LIMITS if x.effect is Effect.WRONG_NUMBERS], ids=lambda x: x.id
 )

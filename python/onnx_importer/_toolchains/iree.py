@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -112,9 +113,18 @@ class Program:
         arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
         for array in inputs:
             arguments.push_ref(_buffer_view(runtime, self._device, array))
-        self._context.invoke(self._module.lookup_function(name), arguments, results)
+        try:
+            self._context.invoke(self._module.lookup_function(name), arguments, results)
+        except (RuntimeError, ValueError, IndexError) as error:  # by the status
+            raise OnnxImportError(_reason(str(error)), code="run-failed") from error
         views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(results))]
         return [RawResult(tuple(v.shape), _download(runtime, self._device, v)) for v in views]
+
+
+def _reason(message: str) -> str:
+    """Return why a module has stopped, without the runtime's source lines and its stack."""
+    found = re.search(r"\b([A-Z_]{7,}); (.+?)(?:; while |; *\n|$)", message, re.DOTALL)
+    return one_line(f"it stopped: {found[2]} ({found[1]})" if found else message)
 
 
 def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:

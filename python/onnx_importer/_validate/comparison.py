@@ -96,6 +96,13 @@ def largest_value(array: Array) -> float:
     return float(sizes[sizes < _MASKED].max(initial=0))
 
 
+def share_of_numbers(array: Array) -> float:
+    """Return the share of the elements that are finite."""
+    if not array.size or array.dtype.kind in "OSU":
+        return float(bool(array.size))
+    return float(np.isfinite(_wide(array)).mean())
+
+
 def has_values(array: Array) -> bool:
     """A result that is empty, or all NaN, would match that of almost any program."""
     return bool((array == array).any())

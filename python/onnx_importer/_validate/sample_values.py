@@ -28,7 +28,9 @@ _EXACT |= {"BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"}
 _COMPARES = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMax", "ArgMin"}
 _DIVISORS = {("Div", 1), ("Mod", 1), ("QuantizeLinear", 1), ("Reciprocal", 0)}
 
-Floats = Literal["normal", "positive", "above 1", "large", "whole", "zero", "tiny", "equal"]
+Floats = Literal[
+    "normal", "positive", "above 1", "spread", "large", "whole", "zero", "tiny", "equal"
+]
 # The operators that behave otherwise on such floats, and so the inputs that get them.
 _TOLD_BY = {
     "whole": "",
@@ -201,7 +203,7 @@ def _floats(kind: Floats, shape: list[int], seed: int, generator: np.random.Gene
         return generator.uniform(0.05, 0.95, shape) + (kind == "above 1")
     if kind == "equal":
         generator = np.random.default_rng(seed)
-    factor = {"large": 300, "tiny": 1e-3, "zero": 0}.get(kind, 1)
+    factor = {"spread": 8, "large": 300, "tiny": 1e-3, "zero": 0}.get(kind, 1)
     return np.asarray(generator.standard_normal(shape) * factor + 0.0)  # no negative zero
 
 

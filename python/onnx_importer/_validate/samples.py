@@ -12,7 +12,7 @@ import numpy as np
 from onnx_importer._graph.model import Model
 from onnx_importer._reporting.errors import OnnxImportError, listing, printable, shorten
 from onnx_importer._tensors.arrays import Array
-from onnx_importer._validate.comparison import largest_value
+from onnx_importer._validate.comparison import largest_value, share_of_numbers
 from onnx_importer._validate.input_sets import InputSet
 from onnx_importer._validate.sample_sizes import PLANS, Choice, Sizes
 from onnx_importer._validate.sample_values import Floats, Style, inputs_of
@@ -23,7 +23,7 @@ _REDRAWS = 8
 _MAX_ALONE = 8  # sizes, and flags, that get a set of their own
 # So few values may miss a fault by chance, so each kind of them is drawn several times.
 _FEW_ELEMENTS, _DRAWS_OF_FEW = 64, 6
-_DOMAINS: tuple[Floats, ...] = ("positive", "above 1", "large")
+_DOMAINS: tuple[Floats, ...] = ("positive", "above 1", "spread")
 _EDGES: tuple[Floats, ...] = ("whole", "zero", "tiny", "equal", "large")
 Run = Callable[[dict[str, Array]], list[Array]]
 _Group = tuple[str, ...]  # sizes that the model needs equal
@@ -36,7 +36,7 @@ class _Sample(NamedTuple):
     outputs: list[Array]
 
     def share_of_numbers(self) -> float:
-        return sum(float(np.mean(array == array)) for array in self.outputs if array.size)
+        return sum(share_of_numbers(array) for array in self.outputs)
 
 
 def seeded_sets(model: Model, run: Run) -> list[InputSet]:
