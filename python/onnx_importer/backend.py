@@ -12,6 +12,7 @@ from onnx.backend import base
 from onnx_importer._api.terms import public_errors, translated
 from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
+from onnx_importer._graph.sizes import by_name
 from onnx_importer._pipeline import Imported, blame, run_pipeline
 from onnx_importer._reporting.diagnostics import Diagnostic, Report
 from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
@@ -60,7 +61,8 @@ class PreparedModel(base.BackendRep):
                 inputs = dict(zip(names, arrays, strict=True))
             _require_inputs(self._model, inputs)
             feeds = fitted(self._model, inputs, "the call")
-            _require_equal_sizes(self._model, feeds)
+            if not self._model.can_assert:  # else the module checks what it relies on
+                _require_equal_sizes(self._model, feeds)
             try:
                 results = self._program.run(list(feeds.values()))
             except OnnxImportError as error:
@@ -142,10 +144,13 @@ def _require_equal_sizes(model: Model, feeds: Mapping[str, Array]) -> None:
     for name, known in input_types(model).items():
         for axis, (dim, size) in enumerate(zip(known.shape or (), feeds[name].shape, strict=True)):
             place = f"axis {axis} of {quote(name)}"
-            if dim is not None and (other := first.setdefault(dim, (place, size)))[1] != size:
+            if (
+                dim is not None
+                and (other := first.setdefault(by_name(dim), (place, size)))[1] != size
+            ):
                 raise OnnxImportError(
                     f"the size {quote(str(types.label_of(dim)))} is {other[1]} in {other[0]}, but "
-                    f"{size} in {place}\nThe module takes sizes with one name to be equal.",
+                    f"{size} in {place}\nThe module takes sizes of one name to be equal, unless --distinct-dim names it.",
                     code="bad-option",
                 )
 

@@ -108,7 +108,7 @@ def test_a_report_of_the_first_release_is_a_baseline(work):
 def test_a_size_is_fixed_in_the_models_that_have_it(work):
     write(parse(PLAIN), "zoo/dynamic.onnx")
     write(parse(STATIC), "zoo/static.onnx")
-    cli(*BATCH, "--dim", "batch=7")
+    cli(*BATCH, "--dim", "batch=7", "--distinct-dim", "batch")
     assert "[7,2]" in (work / "out/dynamic.mlir").read_text()
     with pytest.raises(OnnxImportError, match="no model has the named size 'botch'"):
         cli(*BATCH, "--dim", "botch=7")

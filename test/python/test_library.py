@@ -97,12 +97,20 @@ def test_the_backend_refuses_what_it_cannot_honour():
     for changed, message in [
         ({"c": x}, "there is no input 'c'"),
         ({"scale": np.float32(5)}, "'scale' was compiled in as a constant"),
-        ({"b": np.float32([1, 2, 3])}, "'N' is 2 in axis 0 of 'a', but 3|it stopped"),
+        ({"b": np.float32([1, 2, 3])}, "it stopped"),
         ({"one": x}, "it stopped: squeeze operation possible"),
     ]:
         with pytest.raises(OnnxImportError, match=message):
             prepared.run(feeds | changed)
     assert prepared.run(feeds)["y"].tolist() == [4, 8]
+
+
+@pytest.mark.sampled(0)
+def test_the_backend_checks_sizes_for_a_module_that_cannot():
+    model = parse("(float[N] a, float[N] b) => (float[] y) { y = Add(a, b) }")
+    prepared = backend.prepare(model, options=ImportOptions(target="stablehlo"))
+    with pytest.raises(OnnxImportError, match="'N' is 2 in axis 0 of 'a', but 1 in axis 0 of 'b'"):
+        prepared.run([floats(2), floats(1)])
 
 
 def test_the_backend_leaves_large_weights_in_place(work, monkeypatch):

@@ -29,11 +29,11 @@ DECODER = """(int64[batch, length] input_ids, int64[batch, total] attention_mask
 }"""
 
 
-def imported(model):
-    return run_pipeline(model, ImportOptions(), Report()).model
+def imported(model, **options):
+    return run_pipeline(model, ImportOptions(**options), Report()).model
 
 
-def seeded(model, accepts=None):
+def seeded(model, accepts=None, **options):
     def run(feeds):
         try:
             if accepts is None:
@@ -43,7 +43,7 @@ def seeded(model, accepts=None):
             raise OnnxImportError(str(error)) from error
         return []
 
-    return [item.feeds for item in seeded_sets(imported(model), run)]
+    return [item.feeds for item in seeded_sets(imported(model, **options), run)]
 
 
 def test_a_decoder_gets_its_first_step_its_next_and_padding():
@@ -75,6 +75,13 @@ def test_sizes_differ_unless_the_model_needs_them_equal():
 def test_sizes_that_broadcast_are_each_1_alone():
     sets = seeded(parse("(float[N, 2] a, float[M, 2] b) => (float[] y) { y = Add(a, b) }"))
     assert {(1, 2), (2, 1), (1, 1), (3, 3)} <= {(len(f["a"]), len(f["b"])) for f in sets}
+
+
+@pytest.mark.parametrize("distinct", [(), ("N",)])
+def test_sizes_of_one_name_differ_only_if_the_user_says_that_they_may(distinct):
+    model = parse("(float[N, 2] a, float[N, 2] b) => (float[] y) { y = Concat<axis = 0>(a, b) }")
+    sets = seeded(model, distinct_dims=distinct)
+    assert any(len(feeds["a"]) != len(feeds["b"]) for feeds in sets) == bool(distinct)
 
 
 def test_a_cache_has_the_width_of_the_heads():

@@ -18,6 +18,7 @@ _TERMS = {
         for name in ("check", "legalize", "data_prop")
     },
     "--dim": "dims",
+    "--distinct-dim": "distinct_dims",
     "--input-shape": "input_shapes",
     "--freeze-input": "frozen_inputs",
     "--emit-bytecode": "bytecode=True",

@@ -150,6 +150,7 @@ def _shapes(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("shapes").add_argument
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--dim", metavar="NAME=SIZE", type=values.dim, help="fix a named dynamic size", **repeated)
+    add("--distinct-dim", metavar="NAME", help="sizes of this name may differ", **repeated)
     add(
         "--input-shape",
         metavar="NAME=?x3x8",

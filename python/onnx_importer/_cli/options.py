@@ -29,6 +29,7 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         strict=args.strict,
         data_prop=args.data_prop,
         dims=dict(args.dim),
+        distinct_dims=tuple(args.distinct_dim),
         input_shapes=dict(args.input_shape),
         frozen_inputs={name: _read_array(path) for name, path in args.freeze_input},
         target=args.target,

@@ -54,7 +54,8 @@ class Judge:
         # The case has what these say built in.
         self._options = dataclasses.replace(
             options, data_dir=None, dims={}, input_shapes={}, frozen_inputs={},
-            verify_checksums=False, keep_temps=False, strict=False, temp_dir=store.directory,
+            distinct_dims=(), verify_checksums=False, keep_temps=False, strict=False,
+            temp_dir=store.directory,
         )  # fmt: skip
         self._store = store
         self._checks = checks

@@ -43,6 +43,9 @@ def first_case(
     labels_to_numbers(file, report)
     signature = {value.name: types.from_proto(value.type, symbol) for value in file.graph.input}
     fix_inputs(file, signature, options)
+    for dim in (dim for value in file.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param in options.distinct_dims:
+            dim.Clear()
     for graph in walk_graphs(file.graph):
         _constants_to_initializers(graph, file.weights)
     model = write_plain_copy(file, store.directory)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from onnx_importer._graph import types
 from onnx_importer._graph.model import Model
 from onnx_importer._graph.nodes import Node, Value
+from onnx_importer._graph.sizes import Expression, by_name
 from onnx_importer._validate.input_sets import input_types
 
 Choice = dict[str, int]  # a number for each size that is free
@@ -39,11 +40,17 @@ class Sizes:
     """Each dynamic size goes by its label."""
 
     def __init__(self, model: Model) -> None:
+        self._labels: dict[types.Dim, str] = {}
         self._shapes = {
-            name: [types.label_of(dim) or 0 for dim in known.shape or ()]
+            name: [self._label(dim, name, axis) for axis, dim in enumerate(known.shape or ())]
             for name, known in input_types(model).items()
         }
-        self._required = dict(pair for node in model.graph.walk() for pair in _required_by(node))
+        self._required = {
+            self._labels[by_name(dim)]: size
+            for node in model.graph.walk()
+            for dim, size in _required_by(node)
+            if by_name(dim) in self._labels
+        }
         self._owners: dict[str, list[tuple[str, int]]] = {}
         for name, shape in self._shapes.items():
             for axis, label in enumerate(shape):
@@ -60,6 +67,15 @@ class Sizes:
         bound = {*self._required, *derived, *self._pasts[1:]}
         self._free = [label for label in self._owners if label not in bound]
         self.batches = list(filter(self._is_batch, self._free))
+
+    def _label(self, dim: types.Dim, name: str, axis: int) -> int | str:
+        """Sizes of one name share a label, unless the user has said that they are distinct."""
+        if not isinstance(dim, Expression):
+            return dim or 0
+        is_own = dim.label is None or dim.label in self._labels.values()
+        return self._labels.setdefault(
+            by_name(dim), f"{name}[{axis}]" if is_own else dim.label or ""
+        )
 
     def choose(self, plan: Plan) -> Choice:
         numbers = count(plan.first, plan.step)
@@ -130,7 +146,7 @@ def _made_static_by(reshape: Node) -> list[tuple[types.Dim, types.Dim]]:
     return changes if only_fixes and len(old) == len(new) else []
 
 
-def _required_by(node: Node) -> Iterator[tuple[str, int]]:
+def _required_by(node: Node) -> Iterator[tuple[Expression, int]]:
     """Yield the sizes that a node's other operands dictate."""
     shapes = [_shape_of(value) for value in node.inputs if value is not None]
     pairs: list[tuple[types.Dim, types.Dim]] = []
@@ -147,5 +163,5 @@ def _required_by(node: Node) -> Iterator[tuple[str, int]]:
         pairs = _made_static_by(node)
     for first, second in pairs:
         for one, other in ((first, second), (second, first)):
-            if isinstance(label := types.label_of(one), str) and isinstance(other, int):
-                yield label, other
+            if isinstance(one, Expression) and isinstance(other, int):
+                yield one, other

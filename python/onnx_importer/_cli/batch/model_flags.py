@@ -19,7 +19,12 @@ from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors,
 from onnx_importer._settings.options import ImportOptions
 
 # Each applies to the models that have its name.
-_NAMING_FLAGS = {"dim": "named size", "input_shape": "input", "freeze_input": "input"}
+_NAMING_FLAGS = {
+    "dim": "named size",
+    "distinct_dim": "named size",
+    "input_shape": "input",
+    "freeze_input": "input",
+}
 _OF_THE_BATCH = """output_file output_dir jobs report junit baseline shard reduce inspect json
     depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs"""
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
@@ -33,7 +38,7 @@ def flags_for(job: Job, shared: argparse.Namespace) -> argparse.Namespace:
     if any(getattr(args, flag) for flag in _NAMING_FLAGS):
         names = _names_in(job.model, args)
         for flag in _NAMING_FLAGS:
-            setattr(args, flag, [pair for pair in getattr(args, flag) if pair[0] in names[flag]])
+            setattr(args, flag, [x for x in getattr(args, flag) if _name_in(x) in names[flag]])
     if os.path.exists(path := job.model.with_suffix(".flags")):
         _add_own(args, path)
     args.output_file = str(job.output)
@@ -42,7 +47,7 @@ def flags_for(job: Job, shared: argparse.Namespace) -> argparse.Namespace:
 
 def require_names(models: Iterable[Path], args: argparse.Namespace) -> None:
     """Refuse a name that no model has."""
-    unseen = {flag: [pair[0] for pair in getattr(args, flag)] for flag in _NAMING_FLAGS}
+    unseen = {flag: list(map(_name_in, getattr(args, flag))) for flag in _NAMING_FLAGS}
     for model in models:
         if not any(unseen.values()):
             return
@@ -60,12 +65,16 @@ def require_names(models: Iterable[Path], args: argparse.Namespace) -> None:
             )
 
 
+def _name_in(value: str | tuple[str, object]) -> str:
+    return value if isinstance(value, str) else value[0]
+
+
 def _names_in(model: Path, args: argparse.Namespace) -> dict[str, set[str]]:
     graph = read_model(model, ImportOptions(temp_dir=args.temp_dir), Report()).proto.graph
     inputs = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     shapes = (value.type.tensor_type.shape for value in graph.input if value.name in inputs)
     sizes = {dim.dim_param for shape in shapes for dim in shape.dim}
-    return {"dim": sizes, "input_shape": inputs, "freeze_input": inputs}
+    return {"dim": sizes, "distinct_dim": sizes, "input_shape": inputs, "freeze_input": inputs}
 
 
 def split_words(text: str) -> list[str]:

@@ -31,7 +31,7 @@ def import_many(args: argparse.Namespace) -> None:
     baseline = Baseline(args.baseline, plan) if args.baseline else None
     if baseline is not None:
         baseline.require_match(jobs)
-    if args.dim or args.input_shape or args.freeze_input:
+    if args.dim or args.distinct_dim or args.input_shape or args.freeze_input:
         from onnx_importer._cli.batch.model_flags import require_names
 
         require_names((job.model for job in plan.jobs), args)
