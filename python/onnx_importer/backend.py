@@ -150,7 +150,8 @@ def _require_equal_sizes(model: Model, feeds: Mapping[str, Array]) -> None:
             ):
                 raise OnnxImportError(
                     f"the size {quote(str(types.label_of(dim)))} is {other[1]} in {other[0]}, but "
-                    f"{size} in {place}\nThe module takes sizes of one name to be equal, unless --distinct-dim names it.",
+                    f"{size} in {place}\nSizes of one name must be equal, unless --distinct-dim "
+                    "names it.",
                     code="bad-option",
                 )
 

@@ -109,6 +109,8 @@ def legalized(model, **options):
     """Return a small model as it is just before it becomes MLIR."""
     proto = model_to_proto(run_pipeline(model, ImportOptions(**options), Report()).model)
     for graph in list(walk_graphs(proto.graph)):
+        for node in [node for node in graph.node if not node.output]:
+            graph.node.remove(node)  # an assertion, which is not ONNX
         for node in graph.node:
             node.ClearField("name")  # ONNX Runtime wants them unique
     return proto

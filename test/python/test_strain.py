@@ -106,20 +106,25 @@ def test_a_huge_rank_is_refused(text):
     assert caught.value.code == "too-large"
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "(float[1000000, N] x, float[N] z) => (float[] y, float[] w) { s = SplitToSequence(x) "
-        "t = SequenceErase(s) y = ConcatFromSequence<axis = 1>(t)",
-        "(float[1, 1, 4, 4, 4, 4, 4, 4, 4, 4] x, float[1, 2, 2, 2, 2, 2, 2, 2, 2, 8] g, float[N] z)"
-        ' => (float[] y, float[] w) { y = GridSample<mode = "cubic">(x, g)',
-    ],
-)
-def test_a_runaway_rewrite_is_left_out_and_others_go_on(text, monkeypatch):
+def test_a_runaway_rewrite_is_left_out_and_others_go_on(monkeypatch):
     monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 2000)
-    result = import_model(parse(text + " w = com.microsoft.QuickGelu(z) }", 20))
+    text = """(float[1000000, N] x, float[N] z) => (float[] y, float[] w) {
+        s = SplitToSequence(x)
+        t = SequenceErase(s)
+        y = ConcatFromSequence<axis = 1>(t)
+        w = com.microsoft.QuickGelu(z)
+    }"""
+    result = import_model(parse(text, 20))
     assert "too large for a model of this size" in messages(result)
     assert "QuickGelu" not in str(result.module)
+
+
+def test_a_runaway_rewrite_of_a_wrong_node_is_an_error(monkeypatch):
+    monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 2000)
+    text = """(float[1, 1, 4, 4, 4, 4, 4, 4, 4, 4] x, float[1, 2, 2, 2, 2, 2, 2, 2, 2, 8] g)
+        => (float[] y) { y = GridSample<mode = "cubic">(x, g) }"""
+    with pytest.raises(OnnxImportError, match="too large for a model of this size"):
+        import_model(parse(text, 20))
 
 
 @pytest.mark.parametrize(

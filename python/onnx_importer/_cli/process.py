@@ -24,9 +24,8 @@ def run() -> NoReturn:
         gc.disable()  # one import makes few cycles, and very many objects to scan for them
     try:
         with internal_errors():
-            uses_onnx = (
-                args.report or args.junit or args.dim or args.input_shape or args.freeze_input
-            )
+            names = args.dim or args.distinct_dim or args.input_shape or args.freeze_input
+            uses_onnx = args.report or args.junit or names
             set_up_process(loads_pipeline=args.output_dir is None or bool(uses_onnx))
         status = main(args)
     except Stopped as stop:

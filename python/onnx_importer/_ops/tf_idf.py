@@ -66,4 +66,5 @@ def _count(b: Builder, x: Tensor, grams: Array, step: int) -> Tensor:
     for place, items in enumerate(grams.T):
         seen = x.cast(T.INT64).take((starts + place * step).apply("Min", size - 1), -1)
         matches.append(seen.unsqueeze(-1).equals(items))
-    return reduce(Tensor.__and__, matches).cast(T.INT32).reduce("Sum", [-2], keep=False)
+    is_gram: Tensor = reduce(Tensor.__and__, matches)
+    return is_gram.cast(T.INT32).reduce("Sum", [-2], keep=False)

@@ -3,7 +3,7 @@ import pytest
 
 from models import parse
 from numeric import assert_form, assert_outputs, form, iree_outputs
-from onnx_importer import import_model
+from onnx_importer import OnnxImportError, import_model
 
 DOUBLE_UNTIL_100 = """<body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w {more}) {{
     w = Add(v, v)
@@ -267,5 +267,5 @@ def test_an_assumed_branch_is_checked_at_run_time():
     }"""
     result = import_model(parse(text))
     assert_outputs(iree_outputs(result, {"x": np.float32([[1], [-2]])}), [np.float32([1, 0])])
-    with pytest.raises(RuntimeError, match=r"(?i)squeeze|assert|precondition"):
+    with pytest.raises(OnnxImportError, match="If node 'z': it takes the branch"):
         iree_outputs(result, {"x": np.ones((2, 3), np.float32)})

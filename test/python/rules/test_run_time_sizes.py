@@ -280,7 +280,7 @@ def test_a_name_stays_text_in_a_check():
 def test_distinct_dims_are_fixed_one_by_one():
     model = parse("(float[N] a, float[N] b) => (float[?] y) { y = Add(a, b) }")
     shapes = {"a": [3], "b": [1]}
-    with pytest.raises(OnnxImportError, match="--distinct-dim"):
+    with pytest.raises(OnnxImportError, match="distinct_dims"):
         import_model(model, ImportOptions(input_shapes=shapes))
     result = import_model(model, ImportOptions(input_shapes=shapes, distinct_dims=["N"]))
     assert operators(result.module) == ["Add"]

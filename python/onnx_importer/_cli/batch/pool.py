@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from onnx_importer._cli.batch.job import Outcome, run_job
 from onnx_importer._cli.batch.plan import Job
@@ -32,9 +33,15 @@ class Pool:
             self._threads.append(threading.Thread(target=self._feed, daemon=True))
             self._threads[-1].start()
         for _ in range(total):
-            if isinstance(outcome := self._finished.get(), OnnxImportError):
+            if isinstance(outcome := self._next_outcome(), OnnxImportError):
                 raise outcome
             yield outcome
+
+    def _next_outcome(self) -> Outcome | OnnxImportError:
+        # A signal that another thread receives does not end a wait, and is handled only after it.
+        while True:
+            with suppress(queue.Empty):
+                return self._finished.get(timeout=0.2)
 
     def close(self) -> None:
         with self._lock:
