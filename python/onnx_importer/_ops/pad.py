@@ -48,14 +48,22 @@ def with_cuts_apart(
     def cut(x: Tensor) -> Tensor:
         for axis, (before, after) in cuts.items():
             if not (before.known == 0 and after.known == 0):
-                x = x.slice(axis, before, x.extent(axis) - after)
+                x = x.slice(axis, before, (x.extent(axis) - after).apply("Max", 0))
         return x
 
-    def grow(x: Tensor) -> Tensor:
-        grown = pads.apply("Max", 0)
-        return x if grown.is_known and not any(grown.ints()) else b.again(x, grown, fill, axes)[0]
+    def grow(x: Tensor, by: Tensor) -> Tensor:
+        return x if by.is_known and not any(by.ints()) else b.again(x, by, fill, axes)[0]
 
-    return cut(grow(data)) if mode == "constant" else grow(cut(data))
+    if mode != "constant":
+        return grow(cut(data), pads.apply("Max", 0))
+    if pads.is_known:
+        return cut(grow(data, pads.apply("Max", 0)))
+    # The Slice goes first, which keeps IREE from fusing the data's producer with a computed Pad.
+    kept, count = cut(data), len(chosen)
+    old, new = (b.vector([x.extent(axis) for axis in chosen]) for x in (data, kept))
+    room = old + pads.slice(0, 0, count) + pads.slice(0, count) - new
+    before = pads.slice(0, 0, count).clamp(0, room)
+    return grow(kept, b.concat([before, room - before], 0))
 
 
 @decomposition("Pad")
