@@ -29,7 +29,7 @@ _COMPARES = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "ArgMa
 _DIVISORS = {("Div", 1), ("Mod", 1), ("QuantizeLinear", 1), ("Reciprocal", 0)}
 
 Floats = Literal[
-    "normal", "positive", "above 1", "spread", "large", "whole", "zero", "tiny", "equal"
+    "normal", "positive", "above 1", "spread", "large", "larger", "whole", "zero", "tiny", "equal"
 ]
 # The operators that behave otherwise on such floats, and so the inputs that get them.
 _TOLD_BY = {
@@ -37,7 +37,8 @@ _TOLD_BY = {
     "zero": "Normalization|DynamicQuantize",
     "tiny": "Normalization",
     "equal": "^(Ceil|Floor|Equal|.*OrEqual)$",
-    "large": "^Cast to float8|LogSumExp|Softplus|Asinh",
+    "large": "^Cast to float8|Softplus|Asinh|^scaled",
+    "larger": "LogSumExp",
 }
 _INTEGER_ENDS = {"few": 3, "several": 8}
 
@@ -71,6 +72,8 @@ class _Use(NamedTuple):
 
     @property
     def what(self) -> str:
+        if self.is_of("Gemm", "FusedMatMul") and abs(attribute_value(self.node, "alpha") or 1) < 1:
+            return "scaled product"  # which may overflow before it is scaled
         target = DTYPES.get(attribute_value(self.node, "to")) if self.is_of("Cast") else None
         return self.node.op_type if target is None else f"Cast to {target.name}"
 
@@ -203,7 +206,7 @@ def _floats(kind: Floats, shape: list[int], seed: int, generator: np.random.Gene
         return generator.uniform(0.05, 0.95, shape) + (kind == "above 1")
     if kind == "equal":
         generator = np.random.default_rng(seed)
-    factor = {"spread": 8, "large": 300, "tiny": 1e-3, "zero": 0}.get(kind, 1)
+    factor = {"spread": 8, "large": 300, "larger": 2000, "tiny": 1e-3, "zero": 0}.get(kind, 1)
     return np.asarray(generator.standard_normal(shape) * factor + 0.0)  # no negative zero
 
 

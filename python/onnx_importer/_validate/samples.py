@@ -24,7 +24,7 @@ _MAX_ALONE = 8  # sizes, and flags, that get a set of their own
 # So few values may miss a fault by chance, so each kind of them is drawn several times.
 _FEW_ELEMENTS, _DRAWS_OF_FEW = 64, 6
 _DOMAINS: tuple[Floats, ...] = ("positive", "above 1", "spread")
-_EDGES: tuple[Floats, ...] = ("whole", "zero", "tiny", "equal", "large")
+_EDGES: tuple[Floats, ...] = ("whole", "zero", "tiny", "equal", "large", "larger")
 Run = Callable[[dict[str, Array]], list[Array]]
 _Group = tuple[str, ...]  # sizes that the model needs equal
 
