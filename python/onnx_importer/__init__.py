@@ -3,10 +3,10 @@
 from onnx_importer._api.checking import reduce_model, validate_model
 from onnx_importer._api.importing import ImportResult, import_model
 from onnx_importer._api.inspecting import Inspection, inspect_model
-from onnx_importer._reporting.diagnostics import Diagnostic
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._reporting.results import ReductionResult, ValidationResult
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._support.diagnostics import Diagnostic
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.options import ImportOptions
+from onnx_importer._support.results import ReductionResult, ValidationResult
 
 __all__ = [
     "Diagnostic",

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-from onnx_importer._emit import Emitted, Placement, emit_skeleton, plan_placement
-from onnx_importer._graph.model import Model
+from onnx_importer._backends.targets import Target, find_target
+from onnx_importer._backends.toolchains import CompileError, torch_mlir
 from onnx_importer._infer import Inference
-from onnx_importer._legalize import dynamic_sizes, legalize, report_findings, warn_of_types
-from onnx_importer._load import load
-from onnx_importer._prepare import prepare
-from onnx_importer._proto.graphs import describe_node, node_name, walk_nodes
-from onnx_importer._proto.model_file import ModelFile
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
-from onnx_importer._settings.options import ImportOptions, Source
-from onnx_importer._system.scratch import scratch_directory
-from onnx_importer._targets import Target, find_target
-from onnx_importer._tensors.weights import DataFile, Span
-from onnx_importer._toolchains import CompileError, torch_mlir
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.proto.graphs import describe_node, node_name, walk_nodes
+from onnx_importer._ir.proto.model_file import ModelFile
+from onnx_importer._ir.tensors.weights import DataFile, Span
+from onnx_importer._ops import RULE_SET
+from onnx_importer._read.load import load
+from onnx_importer._read.prepare import prepare
+from onnx_importer._rewrite.driver import infer_by_rule, legalize
+from onnx_importer._rewrite.findings import dynamic_sizes, report_findings
+from onnx_importer._rewrite.rule_set import RuleSet
+from onnx_importer._rewrite.rules import Kind
+from onnx_importer._rewrite.unusable_types import warn_of_types
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import OnnxImportError, counted, listing, quote
+from onnx_importer._support.options import ImportOptions, Source
+from onnx_importer._support.scratch import scratch_directory
 from onnx_importer._write import Progress, Request, write_outputs
+from onnx_importer._write.mlir import Emitted, Placement, emit_skeleton, plan_placement
 
 
 @dataclass(frozen=True)
@@ -83,31 +89,39 @@ def run_pipeline(
     options: ImportOptions,
     report: Report,
     target: Target | None = None,
+    rule_set: RuleSet = RULE_SET,
 ) -> Imported:
     """Import a model. `target` overrides the one that the options name."""
-    target = target or find_target(options)
+    target, rule_set = target or find_target(options), rule_set.with_users(options.rules)
     with report.stage("load"):
         file = load(source, options, report)
     try:
-        return _import(file, options, report, target)
+        return _import(file, options, report, target, rule_set)
     except BaseException:
         file.weights.close()  # a traceback would keep the spool
         raise
 
 
-def _import(file: ModelFile, options: ImportOptions, report: Report, target: Target) -> Imported:
+def _import(
+    file: ModelFile, options: ImportOptions, report: Report, target: Target, rule_set: RuleSet
+) -> Imported:
+    type_rules = {
+        operator: partial(infer_by_rule, rule, target)
+        for rule in rule_set.foreign
+        for operator in (rule.operators if rule.kind is Kind.TYPE_RULE else ())
+    }
     with report.stage("prepare"):
         model = prepare(file, options, report)
     with scratch_directory(options, report) as scratch:
         with report.stage("infer"):
-            inference = Inference(model, options, scratch, report)
+            inference = Inference(model, options, scratch, report, type_rules)
             inference.update()
         with report.stage("legalize"):
-            findings = legalize(model, target, options, inference, report)
+            findings = legalize(inference, rule_set, target, options, report)
     with report.stage("emit"):
         placement = plan_placement(model, options, report)
         emitted = emit_skeleton(model, placement)
-        report_findings(findings, model, options, report)
+        report_findings(findings, model, target, options, report)
         warn_of_types(model, target, placement.parameters, report)
     if options.strict:
         _refuse_warnings(report)

@@ -10,19 +10,19 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
 from onnx_importer._api.terms import public_errors, translated
-from onnx_importer._graph import types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.sizes import by_name
+from onnx_importer._backends.toolchains import CompileError, compile_module, iree, time_allowed
+from onnx_importer._check.validate.input_sets import fitted, input_types
+from onnx_importer._check.validate.runner import needs_parameters, restated
+from onnx_importer._ir import types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.sizes import by_name
+from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._pipeline import Imported, blame, run_pipeline
-from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, listing, quote
-from onnx_importer._settings.options import ImportOptions, Source
-from onnx_importer._system.packages import require_extra
-from onnx_importer._system.scratch import scratch_directory
-from onnx_importer._tensors.arrays import Array
-from onnx_importer._toolchains import CompileError, compile_module, iree, time_allowed
-from onnx_importer._validate.input_sets import fitted, input_types
-from onnx_importer._validate.runner import needs_parameters, restated
+from onnx_importer._support.diagnostics import Diagnostic, Report
+from onnx_importer._support.errors import OnnxImportError, counted, listing, quote
+from onnx_importer._support.options import ImportOptions, Source
+from onnx_importer._support.packages import require_extra
+from onnx_importer._support.scratch import scratch_directory
 from onnx_importer._write import Request
 from onnx_importer._write.parameter_index import build_parameter_index
 

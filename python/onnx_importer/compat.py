@@ -10,8 +10,8 @@ from onnx import GraphProto, ModelProto
 from torch_mlir import ir
 
 from onnx_importer._api.importing import import_model
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.options import ImportOptions
 
 __all__ = ["Config", "GraphInfo", "ModelInfo", "NodeImporter", "OnnxImportError"]
 

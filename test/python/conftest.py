@@ -16,6 +16,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--whole", action="store_true", help="run the long suites whole")
+    parser.addoption("--record", action="store_true", help="note the reproducers that compile")
 
 
 def pytest_configure(config):

@@ -6,7 +6,7 @@ from onnx import AttributeProto, TensorProto, numpy_helper
 
 from devtools.search.draft import Draft
 from devtools.search.recipes import RECIPES
-from onnx_importer._proto.graphs import walk_graphs, walk_nodes
+from onnx_importer._ir.proto.graphs import walk_graphs, walk_nodes
 
 _NUMBERS = [0, 0, -1, 1, 2, 3, -7, 100, 50_000, 2**31, -(2**40), 2**62]
 

@@ -10,37 +10,17 @@ from onnx import ModelProto
 from onnx.reference import ReferenceEvaluator
 
 from devtools import backends
+from devtools.reproducers import random_feeds
 from models import operators, parse
 from onnx_importer import ImportOptions, import_model
-from onnx_importer._graph.to_proto import model_to_proto
+from onnx_importer._backends.toolchains import iree
+from onnx_importer._check.rule_check import runnable
+from onnx_importer._check.validate.comparison import Tolerance, compare
+from onnx_importer._ir.tensors.arrays import from_array
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._proto.graphs import walk_graphs
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._tensors.arrays import from_array, numpy_dtype
-from onnx_importer._toolchains import iree
-from onnx_importer._validate.comparison import Tolerance, compare
+from onnx_importer._support.diagnostics import Report
 
 onnxruntime.set_default_logger_severity(4)
-
-
-def random_feeds(model, seed=0, **given):
-    """Return seeded inputs, with 3 for each dynamic size. Keyword arguments override them."""
-    rng, feeds = np.random.default_rng(seed), {}
-    for value in model.graph.input:
-        dtype = numpy_dtype(value.type.tensor_type.elem_type)
-        shape = [
-            d.dim_value if d.HasField("dim_value") else 3 for d in value.type.tensor_type.shape.dim
-        ]
-        if value.name in given:
-            array = given[value.name]
-        elif dtype == np.int8:  # without VNNI, ONNX Runtime saturates larger products with uint8
-            array = rng.integers(-64, 64, shape)
-        elif dtype.kind in "iub":
-            array = rng.integers(*{"i": (-100, 100), "u": (0, 200), "b": (0, 2)}[dtype.kind], shape)
-        else:
-            array = rng.standard_normal(shape)
-        feeds[value.name] = np.asarray(array).astype(dtype)
-    return feeds
 
 
 def onnxruntime_outputs(model, feeds):
@@ -107,10 +87,4 @@ def assert_form(case):
 
 def legalized(model, **options):
     """Return a small model as it is just before it becomes MLIR."""
-    proto = model_to_proto(run_pipeline(model, ImportOptions(**options), Report()).model)
-    for graph in list(walk_graphs(proto.graph)):
-        for node in [node for node in graph.node if not node.output]:
-            graph.node.remove(node)  # an assertion, which is not ONNX
-        for node in graph.node:
-            node.ClearField("name")  # ONNX Runtime wants them unique
-    return proto
+    return runnable(run_pipeline(model, ImportOptions(**options), Report()).model)

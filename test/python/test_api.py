@@ -39,6 +39,7 @@ def test_public_surface():
         "backend.py",
         "compat.py",
         "py.typed",
+        "rules.py",
     }
 
 

@@ -6,12 +6,12 @@ from onnx import TensorProto
 
 from models import floats, parse
 from onnx_importer import ImportOptions
+from onnx_importer._check.validate.comparison import Tolerance, compare, is_near
+from onnx_importer._check.validate.roundings import Roundings
+from onnx_importer._check.validate.validation import nothing_compared
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings.checks import Checks
-from onnx_importer._validate.comparison import Tolerance, compare, is_near
-from onnx_importer._validate.roundings import Roundings
-from onnx_importer._validate.validation import nothing_compared
+from onnx_importer._support.checks import Checks
+from onnx_importer._support.diagnostics import Report
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [("f2", 0.05), ("f4", 0.003)])

@@ -1,6 +1,6 @@
-"""Each check of the driver's contract, shown on a limit that breaks it."""
+"""Each clause of the driver's contract, shown on a rule that keeps it or breaks it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -9,12 +9,14 @@ from onnx import TensorProto
 
 from models import messages, parse
 from onnx_importer import ImportOptions, OnnxImportError, import_model
-from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._backends.support import Outcome, Table
+from onnx_importer._backends.targets import IREE, Target
+from onnx_importer._ops import RULE_SET
+from onnx_importer._ops.microsoft import activations
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._targets import Effect, Limit, Target
-from onnx_importer._targets.limit import operators
+from onnx_importer._rewrite import Builder, DeclinedError, Tensor
+from onnx_importer._rewrite.rules import canonicalization, decomposition, workaround
+from onnx_importer._support.diagnostics import Report
 
 RELU = "(float[N, 2] x) => (float[] y) { y = Relu(x) }"
 GROUP_QUERY = """(float[1, 1, 8] q, int32[1] last, int32 total, float[1] sink) => (float[] y) {{
@@ -23,20 +25,34 @@ GROUP_QUERY = """(float[1, 1, 8] q, int32[1] last, int32 total, float[1] sink) =
 HEADS = "num_heads = 1, kv_num_heads = 1"
 
 
-def limit(*fixes, on="Relu", effect=Effect.FAILS, **fields):
-    return Limit(id="probe", on=operators(on), effect=effect, why="so", fixes=fixes, **fields)
+@dataclass(frozen=True)
+class Measured(Target):
+    outcomes: tuple = ()  # by operator; all others pass
+
+    def worst(self, cell):
+        return dict(self.outcomes).get(cell.operator[1], Outcome.PASSES), Table("probe", "1")
 
 
-def fix(build):
-    @decomposition()
-    def injected(b: Builder, x: Tensor):
+def rule(build, kind=decomposition, on="Relu", name="probe", **details):
+    def function(b: Builder, x: Tensor):
         return build(b, x)
 
-    return injected
+    return replace(kind(*on.split(), **details)(function), id=name)
 
 
-def run(*limits, text=RELU, **options):
-    return run_pipeline(parse(text), ImportOptions(**options), Report(), Target(None, limits))
+def bug(build, **details):
+    return rule(
+        build,
+        workaround,
+        seen_in=IREE,
+        **(details if "wrong" in details else {"fails": "so", **details}),
+    )
+
+
+def run(*rules, text=RELU, outcomes=None, **options):
+    target = Measured(None, ("iree",), outcomes=tuple((outcomes or {}).items()))
+    rule_set = replace(RULE_SET, rules=rules)
+    return run_pipeline(parse(text), ImportOptions(**options), Report(), target, rule_set)
 
 
 def op_types(imported):
@@ -48,57 +64,96 @@ def decline(b, x):
     raise DeclinedError("of the weather")
 
 
-SOUND = fix(lambda b, x: x.apply("Max", 0))
+def sound(b, x):
+    return x.apply("Max", 0)
 
 
-def test_an_unknown_condition_gets_the_fix():
-    assert op_types(run(limit(SOUND, when=lambda n: n.x.size(0) > 5))) == ["Max"]
+def by_halves(b, x):
+    return (x + x.apply("Abs")) / 2
 
 
-def test_an_unknown_condition_without_a_fix_is_warned_of():
-    warning = run(limit(when=lambda n: n.x.size(0) > 5)).report.diagnostics[-1]
-    assert warning.message == (
-        "may not compile: so, in Relu (1 node: 'y'); 'x' has a dynamic size; "
-        "--dim or --input-shape may help, with 'N' [probe]"
-    )
-    assert (warning.severity, warning.code, warning.nodes) == ("warning", "probe", ("y",))
+FAILING = {"Relu": Outcome.FAILS}
 
 
-@pytest.mark.parametrize("effect", [Effect.WRONG_NUMBERS, Effect.UNCHECKED])
+def test_a_legal_node_is_not_decomposed():
+    assert op_types(run(rule(sound))) == ["Relu"]
+
+
+@pytest.mark.parametrize(("for_extremes", "left"), [(False, "Relu"), (True, "Max")])
+def test_an_inexact_node_is_legal_unless_a_rule_mends_its_extremes(for_extremes, left):
+    imported = run(rule(sound, for_extremes=for_extremes), outcomes={"Relu": Outcome.INEXACT})
+    assert (op_types(imported), messages(imported.report)) == ([left], "")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "code", "words"),
+    [
+        (Outcome.FAILS, "unsupported-form", "may not compile: probe 1 fails on float with dynamic"),
+        (Outcome.UNVERIFIED, "unverified", "probe 1 has not been measured on float with dynamic"),
+    ],
+)
+def test_an_illegal_node_that_is_left_is_warned_of(outcome, code, words):
+    warning = run(outcomes={"Relu": outcome}).report.diagnostics[-1]
+    assert (warning.severity, warning.code, warning.nodes) == ("warning", code, ("y",))
+    assert words in warning.message
+
+
+def test_a_decomposition_that_leaves_an_illegal_node_is_undone():
+    rules = rule(sound), rule(by_halves, name="other")
+    imported = run(*rules, outcomes=FAILING | {"Max": Outcome.FAILS})
+    assert op_types(imported) == ["Abs", "Add", "Div"]
+    assert list(imported.model.graph.inputs[0].uses) == imported.model.graph.nodes[:2]
+
+
+def test_no_wrong_node_takes_the_place_of_one_that_fails():
+    assert op_types(run(rule(sound), outcomes=FAILING | {"Max": Outcome.WRONG})) == ["Relu"]
+
+
+def test_a_rule_is_not_tried_on_its_own_operator_again():
+    assert op_types(run(bug(lambda b, x: -b.same_op(-x)[0]))) == ["Neg", "Relu", "Neg"]
+
+
+def test_an_unknown_condition_gets_the_workaround_and_not_the_decomposition():
+    when = {"when": lambda n: n.x.size(0) > 5}
+    assert op_types(run(bug(sound, **when))) == ["Max"]
+    assert op_types(run(rule(sound, **when), outcomes=FAILING)) == ["Relu"]
+
+
 @pytest.mark.parametrize("when", [lambda n: True, lambda n: n.x.size(0) > 5])
-def test_a_wrong_result_that_is_left_is_an_error(effect, when):
-    probe = limit(fix(decline), effect=effect, when=when)
-    with pytest.raises(OnnxImportError, match=r"be wrong: so, .*'y'\); of the weather") as caught:
+def test_a_wrong_result_that_is_left_is_an_error(when):
+    probe = bug(decline, wrong="so", when=when)
+    pattern = r"be wrong: so \(iree 3\.14\), .*'y'\); of the weather"
+    with pytest.raises(OnnxImportError, match=pattern) as caught:
         run(probe)
     assert caught.value.code == "wrong-result"
     assert "be wrong" in messages(run(probe, legalize=False).report)
 
 
-def test_runaway_fixes_do_not_starve_another_node(monkeypatch):
-    monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 0)
-    monkeypatch.setattr("onnx_importer._graph.budget.WORK_PER_NODE", 10)
-    runaway = fix(lambda b, x: reduce(lambda total, _: -total, range(10**6), x))
+def test_runaway_rules_do_not_starve_another_node(monkeypatch):
+    monkeypatch.setattr("onnx_importer._ir.budget.BASE_WORK", 0)
+    monkeypatch.setattr("onnx_importer._ir.budget.WORK_PER_NODE", 10)
+    runaway = bug(lambda b, x: reduce(lambda total, _: -total, range(10**6), x), on="Abs")
     body = " ".join(f"v{i + 1} = Abs(v{i})" for i in range(12))
     text = f"(float[2] v0) => (float[2] y) {{ {body} y = Relu(v12) }}"
-    imported = run(replace(limit(runaway, on="Abs"), id="runaway"), limit(SOUND), text=text)
-    assert op_types(imported) == [*["Abs"] * 12, "Max"]
+    assert op_types(run(runaway, bug(sound, name="other"), text=text)) == [*["Abs"] * 12, "Max"]
 
 
-def test_a_declined_fix_gives_its_reason_and_leaves_nothing_behind():
-    imported = run(limit(fix(decline)))
+def test_a_rule_that_declines_gives_its_reason_and_leaves_nothing_behind():
+    imported = run(bug(decline))
     assert messages(imported.report).endswith("(1 node: 'y'); of the weather [probe]")
     assert [node.op_type for node in imported.model.graph.nodes] == ["Relu"]
     assert list(imported.model.graph.inputs[0].uses) == imported.model.graph.nodes
 
 
-def test_the_next_fix_is_tried():
-    assert op_types(run(limit(fix(decline), SOUND))) == ["Max"]
+def test_the_next_rule_is_tried():
+    assert op_types(run(rule(decline), rule(sound, name="other"), outcomes=FAILING)) == ["Max"]
 
 
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (lambda b, x: [][0], "IndexError"),
+        (lambda b, x: b.node.device, "only an optimization knows the device"),
         (lambda b, x: x.apply("Rleu"), "there is no operator Rleu"),
         (lambda b, x: b.op("Add", x, b.const(1)), "invalid Add"),
         (lambda b, x: x.apply("Abs", nonsense=1), "invalid Abs.*nonsense"),
@@ -110,47 +165,44 @@ def test_the_next_fix_is_tried():
         (lambda b, x: x if x.shape[0] else -x, "a dynamic size has no truth value"),
     ],
 )
-def test_a_faulty_fix_is_an_internal_error_that_names_it(build, message):
-    pattern = f"the fix injected of probe failed at Relu node 'y': .*{message}"
+def test_a_faulty_rule_is_an_internal_error_that_names_it(build, message):
+    pattern = f"the rule probe failed at Relu node 'y': .*{message}"
     with pytest.raises(OnnxImportError, match=pattern) as caught:
-        run(limit(fix(build)))
+        run(bug(build))
     assert caught.value.code == "internal"
 
 
-def test_sizes_that_do_not_fit_in_a_rewrite_name_the_fix():
-    with pytest.raises(OnnxImportError, match=r"invalid Add.*the fix injected of probe"):
-        run(limit(fix(lambda b, x: x + np.ones(3))))
+def test_an_exception_in_a_contrib_rule_is_ours_too(monkeypatch):
+    monkeypatch.setattr(activations, "_gelu", lambda x: {}["key"])
+    with pytest.raises(OnnxImportError, match=r"the rule gelu failed .*KeyError") as caught:
+        import_model(parse("(float[2] x) => (y) { y = com.microsoft.Gelu(x) }"))
+    assert caught.value.code == "internal"
+
+
+def test_sizes_that_do_not_fit_in_a_rewrite_name_the_rule():
+    with pytest.raises(OnnxImportError, match=r"invalid Add.*as the rule probe found"):
+        run(bug(lambda b, x: x + np.ones(3)))
 
 
 @pytest.mark.parametrize(
     ("when", "message"),
     [
         (lambda n: n.x.shape[7] == 1, "IndexError"),
-        (lambda n: n.x, "it gave a Tensor, not True or False"),
-        (lambda n: None, "it gave a NoneType"),
+        (lambda n: n.x, "gave a Tensor, not a bool"),
+        (lambda n: None, "gave a NoneType"),
         (lambda n: (n.x + 1).rank == 2, "a condition cannot add nodes"),
     ],
 )
 def test_a_faulty_condition_is_an_internal_error_that_names_it(when, message):
-    with pytest.raises(OnnxImportError, match=f"the condition of probe failed .*{message}"):
-        run(limit(SOUND, when=when))
+    with pytest.raises(OnnxImportError, match=f"the rule probe failed .*{message}"):
+        run(bug(sound, when=when))
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-def test_a_fix_that_never_settles(copies):
-    endless = fix(lambda b, x: sum((x + i).apply("Relu") for i in range(copies)))
-    with pytest.raises(OnnxImportError, match="the fixes of probe do not converge"):
-        run(limit(endless))
-
-
-def test_a_duplicate_id():
-    with pytest.raises(OnnxImportError, match="2 limits with the id probe"):
-        Target(None, [limit(), limit()])
-
-
-def test_a_limit_on_an_unknown_operator():
-    with pytest.raises(OnnxImportError, match="probe names the unknown operator Rleu"):
-        Target(None, [limit(on="Rleu")])
+def test_a_canonicalization_that_never_settles(copies):
+    endless = rule(lambda b, x: sum((x + i).apply("Relu") for i in range(copies)), canonicalization)
+    with pytest.raises(OnnxImportError, match="the rules probe do not converge"):
+        run(endless)
 
 
 @pytest.mark.parametrize(
@@ -161,14 +213,14 @@ def test_a_limit_on_an_unknown_operator():
         ("z, y = Dropout(x)", "Dropout with result 1 is not supported"),
     ],
 )
-def test_what_a_fix_does_not_take_makes_it_decline(node, reason):
+def test_what_a_rule_does_not_take_makes_it_decline(node, reason):
     text = f"(float x) => (float[] y) {{ {node} }}"
-    assert reason in messages(run(limit(SOUND, on="LeakyRelu Clip Dropout"), text=text).report)
+    assert reason in messages(run(bug(sound, on="LeakyRelu Clip Dropout"), text=text).report)
 
 
 def test_an_attribute_at_its_default_is_no_obstacle():
     text = "(float[2] x) => (float[] y) { y = Elu<alpha = 1.0>(x) }"
-    assert op_types(run(limit(SOUND, on="Elu"), text=text)) == ["Max"]
+    assert op_types(run(bug(sound, on="Elu"), text=text)) == ["Max"]
 
 
 @pytest.mark.parametrize(
@@ -188,7 +240,7 @@ def test_a_refusal_passes_the_reason_on_instead_of_a_guess(attributes, operands,
     ("text", "message"),
     [
         (GROUP_QUERY.format("num_heads = 1", ""), "it lacks the attribute kv_num_heads"),
-        (GROUP_QUERY.format('num_heads = "1", kv_num_heads = 1', ""), "num_heads has the wrong"),
+        (GROUP_QUERY.format('num_heads = "1", kv_num_heads = 1', ""), "num_heads cannot be text"),
         (GROUP_QUERY.format("num_heads = 1, kv_num_heads = 0", ""), "multiple of kv_num_heads"),
         ("(float[2] x) => (float[] y) { y = com.microsoft.BiasAdd(x, x) }", "the operand skip"),
     ],
@@ -202,9 +254,9 @@ def test_a_missing_operand_or_attribute_is_an_invalid_node(text, message):
 
 def test_notes_and_locations_carry_the_id():
     result = import_model(parse("(float[2, 2] x) => (float[] y) { [norm] y = LpNormalization(x) }"))
-    (note,) = (item for item in result.diagnostics if item.code == "lp-norm-of-zero")
+    (note,) = (item for item in result.diagnostics if item.code == "lp-norm-guarded")
     assert (note.severity, note.nodes) == ("note", ("norm",))
-    assert note.message.endswith("[lp-norm-of-zero]")
-    assert '"norm"("lp-norm-of-zero")' in result.module.operation.get_asm(
+    assert note.message.endswith("[lp-norm-guarded]")
+    assert '"norm"("lp-norm-guarded")' in result.module.operation.get_asm(
         enable_debug_info=True, use_local_scope=True
     )

@@ -9,9 +9,9 @@ from torch_mlir import ir
 
 from onnx_importer.__main__ import parse_arguments
 from onnx_importer._cli.batch.model_flags import split_words
-from onnx_importer._emit.resources import identifier
-from onnx_importer._emit.spelling import string_literal
 from onnx_importer._write.bytecode import _number, _Reader
+from onnx_importer._write.mlir.printing import string_literal
+from onnx_importer._write.mlir.resources import identifier
 
 SIZES = st.integers(0, 2**40)
 

@@ -17,7 +17,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, helper
 
 from models import cli, external, floats, holding, parse, resources, write
 from onnx_importer import OnnxImportError, import_model
-from onnx_importer._load.wire import delimited_header
+from onnx_importer._read.load.wire import delimited_header
 from processes import run, start
 
 OLD = b"// an earlier result\n"

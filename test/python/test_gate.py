@@ -174,9 +174,6 @@ def test_inspecting_many(work, capfd):
     assert json.loads((work / "out/b.inspection.json").read_text()) == json.loads(lines[1])
 
 
-def test_output_is_a_file_for_one_model_and_old_abbreviations_hold():
+def test_output_is_a_file_for_one_model_and_a_folder_for_many():
     assert parse_arguments(["m.onnx", "--output", "m.mlir"]).output_file == "m.mlir"
     assert parse_arguments(["a.onnx", "b.onnx", "--output", "d"]).output_dir == Path("d")
-    args = parse_arguments(["m", "--out=d", "--te", "t", "--r", "r.json", "--l", "--jo", "2"])
-    assert (args.output_dir, args.temp_dir, args.report) == (Path("d"), Path("t"), Path("r.json"))
-    assert (args.large_model, args.jobs) == (True, 2)

@@ -7,11 +7,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from numeric import onnxruntime_outputs
 from onnx_importer import ImportOptions
-from onnx_importer._graph import types
 from onnx_importer._infer import Inference
-from onnx_importer._load import load
-from onnx_importer._prepare import prepare
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._ir import types
+from onnx_importer._read.load import load
+from onnx_importer._read.prepare import prepare
+from onnx_importer._support.diagnostics import Report
 
 BOUNDS = st.integers(-7, 7) | st.sampled_from([2**31 - 1, 2**63 - 1, -(2**63)])
 SCALES = st.sampled_from([0.3, 0.5, 0.6, 0.7, 0.9, 1.0, 1.1, 1.5, 2.0])

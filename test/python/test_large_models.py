@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 from models import external, holding, write
-from onnx_importer._load.wire import delimited_header
+from onnx_importer._read.load.wire import delimited_header
 from processes import run
 
 CAP = {resource.RLIMIT_DATA: 200 << 20}

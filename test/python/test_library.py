@@ -22,7 +22,7 @@ from onnx_importer import (
     reduce_model,
     validate_model,
 )
-from onnx_importer._validate import runner
+from onnx_importer._check.validate import runner
 
 AFFINE = "(float[batch, 50] x) => (float[batch, 40] y) { y = MatMul(x, w) }"
 

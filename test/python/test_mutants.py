@@ -4,7 +4,7 @@ import pytest
 
 from mutants import mutant
 from onnx_importer import ImportOptions, OnnxImportError, import_model
-from onnx_importer._system.worker import Worker
+from onnx_importer._support.worker import Worker
 
 _PER_CASE = 150
 

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper
 from models import cli, external, floats, holding, messages, parse, resources, text_of, write
 from numeric import assert_matches, assert_outputs
 from onnx_importer import ImportOptions, OnnxImportError, import_model
-from onnx_importer._tensors.weights import Span
-from onnx_importer._toolchains import iree
+from onnx_importer._backends.toolchains import iree
+from onnx_importer._ir.tensors.weights import Span
 
 PARAMETERS = ImportOptions(externalize_params=True)
 FLOAT8 = ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from devtools import conformance_records, limit_table
+from devtools import conformance_records, rule_table
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,13 +22,8 @@ def call(*command, cwd=ROOT):
     return done.stdout
 
 
-@pytest.mark.sampled(0)
-def test_table_of_lowerings_is_up_to_date():
-    assert call(sys.executable, "tools/probe-lowerings", "--check") == ""
-
-
-def test_table_of_limits_is_up_to_date():
-    assert (ROOT / "docs/limits.md").read_text() == limit_table.page()
+def test_table_of_rules_is_up_to_date():
+    assert (ROOT / "docs/rules.md").read_text() == rule_table.page()
 
 
 def test_table_of_operators_is_up_to_date():

@@ -12,9 +12,9 @@ from onnx import numpy_helper
 
 from models import cli, external, floats, parse, write
 from onnx_importer import OnnxImportError, reduce_model
-from onnx_importer._proto.graphs import walk_nodes
-from onnx_importer._reduce import files
-from onnx_importer._reduce.judge import Failure, Judge, TimeIsUpError
+from onnx_importer._check.reduce import files
+from onnx_importer._check.reduce.judge import Failure, Judge, TimeIsUpError
+from onnx_importer._ir.proto.graphs import walk_nodes
 
 WRONG = 'DepthToSpace<blocksize = 3, mode = "CRD">'
 NOT_COMPILED = 'Einsum<equation = "bij,bjk">'

@@ -6,7 +6,7 @@ import pytest
 from models import floats, parse
 from onnx_importer import ImportOptions
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._support.diagnostics import Report
 from onnx_importer._write import Request
 
 LAYER = """
@@ -42,7 +42,7 @@ def test_text_is_what_mlir_prints(extra, options, is_filled_in, work, monkeypatc
         files = [(work / f"{name}.{suffix}").read_bytes() for suffix in ("mlir", "mlirbc")]
         return imported.emitted.text is not None, files
 
-    monkeypatch.setattr("onnx_importer._emit.module.MIN_NODES", 100)
+    monkeypatch.setattr("onnx_importer._write.mlir.module.MIN_NODES", 100)
     was_filled_in, quick = written("quick")
-    monkeypatch.setattr("onnx_importer._emit.module.MIN_NODES", 10**9)
+    monkeypatch.setattr("onnx_importer._write.mlir.module.MIN_NODES", 10**9)
     assert (was_filled_in, written("slow")) == (is_filled_in, (False, quick))

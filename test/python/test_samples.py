@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from models import floats, parse
 from numeric import onnxruntime_outputs
 from onnx_importer import ImportOptions, OnnxImportError
+from onnx_importer._check.validate.branches import branches_not_run
+from onnx_importer._check.validate.input_sets import InputSet
+from onnx_importer._check.validate.plain_copy import save_with_outputs
+from onnx_importer._check.validate.sample_sizes import _value_of
+from onnx_importer._check.validate.samples import seeded_sets
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._validate.branches import branches_not_run
-from onnx_importer._validate.input_sets import InputSet
-from onnx_importer._validate.plain_copy import save_with_outputs
-from onnx_importer._validate.sample_sizes import _value_of
-from onnx_importer._validate.samples import seeded_sets
+from onnx_importer._support.diagnostics import Report
 
 DECODER = """(int64[batch, length] input_ids, int64[batch, total] attention_mask,
     int64[batch, length] position_ids, float[batch, past, width] past_key) => (float[] y) {

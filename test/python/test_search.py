@@ -2,22 +2,23 @@
 
 import dataclasses
 
+import numpy as np
 from onnx import defs
 
 from devtools.search import packs
 from devtools.search.forms import make_form
 from devtools.search.recipes import NOT_DRAWN, RECIPES
-from onnx_importer._lowerings.table import _table
+from onnx_importer._backends.support import load_table
+from onnx_importer._ops import RULE_SET
 from onnx_importer._ops.functions import has_body
-from onnx_importer._system.worker import Worker
-from onnx_importer._targets import TARGETS
+from onnx_importer._support.worker import Worker
 
 BY_NAME = {recipe.name: recipe for recipe in RECIPES}
 
 
 def test_every_claimed_operator_is_drawn():
-    fixes = (fix for limit in TARGETS[None].limits for fix in limit.fixes)
-    claimed = {name for fix in fixes for _, name in fix.operators} | set(_table())
+    claimed = {name for item in (*RULE_SET.rules, *RULE_SET.forms) for _, name in item.operators}
+    claimed |= load_table("iree").opsets.keys()
     opsets = {"": defs.onnx_opset_version()}
     claimed |= {s.name for s in defs.get_all_schemas() if has_body(("", s.name), opsets)}
     assert claimed - set(BY_NAME) - set(" ".join(NOT_DRAWN).split()) == set()
@@ -30,7 +31,7 @@ def test_a_seed_gives_the_same_form():
 
 def test_each_form_of_a_pack_gets_its_own_verdict():
     right, wrong, broken = (make_form(0, index, BY_NAME["Neg"]) for index in range(3))
-    wrong.references = [[array + 1 for array in wrong.references[0]]]
+    wrong.references = [[np.full_like(array, 77) for array in wrong.references[0]]]
     broken = dataclasses.replace(broken, module=broken.module.replace("onnx.Neg", "onnx.None"))
     with Worker() as worker:  # it forks, which a process that has run IREE cannot do
         verdicts = worker.call(packs.judge, [right, wrong, broken])

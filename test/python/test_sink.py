@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from onnx_importer._tensors.weights import DataFile, Span
+from onnx_importer._ir.tensors.weights import DataFile, Span
 from onnx_importer._write.sink import Sink
 
 

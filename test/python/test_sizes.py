@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from models import parse, text_of
 from numeric import onnxruntime_outputs
 from onnx_importer import ImportOptions
-from onnx_importer._graph import sizes, types
 from onnx_importer._infer.file_pass import FileTypes
+from onnx_importer._ir import sizes, types
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._support.diagnostics import Report
 
 SYMBOLS = {name: sizes.symbol(name, varies=True) for name in "HWN"}
 FUNCTIONS = {"min": min, "max": max, "broadcast": max, "opaque": lambda x: x}

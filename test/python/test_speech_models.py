@@ -8,7 +8,7 @@ from onnx import helper
 from hub import download
 from numeric import assert_matches, onnxruntime_outputs
 from onnx_importer import ImportOptions, import_model
-from onnx_importer._toolchains import iree
+from onnx_importer._backends.toolchains import iree
 
 pytestmark = pytest.mark.sampled(0)
 

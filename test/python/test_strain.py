@@ -23,9 +23,9 @@ from numeric import assert_matches
 from onnx_importer import ImportOptions, OnnxImportError, import_model
 from onnx_importer._infer import evaluation
 from onnx_importer._infer.sweep import Sweep
-from onnx_importer._load import load, wire
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings import thresholds
+from onnx_importer._read.load import load, wire
+from onnx_importer._support import thresholds
+from onnx_importer._support.diagnostics import Report
 from onnx_importer._write import bytecode, outputs
 from processes import run, start
 
@@ -107,7 +107,7 @@ def test_a_huge_rank_is_refused(text):
 
 
 def test_a_runaway_rewrite_is_left_out_and_others_go_on(monkeypatch):
-    monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 2000)
+    monkeypatch.setattr("onnx_importer._ir.budget.BASE_WORK", 2000)
     text = """(float[1000000, N] x, float[N] z) => (float[] y, float[] w) {
         s = SplitToSequence(x)
         t = SequenceErase(s)
@@ -120,7 +120,7 @@ def test_a_runaway_rewrite_is_left_out_and_others_go_on(monkeypatch):
 
 
 def test_a_runaway_rewrite_of_a_wrong_node_is_an_error(monkeypatch):
-    monkeypatch.setattr("onnx_importer._graph.budget.BASE_WORK", 2000)
+    monkeypatch.setattr("onnx_importer._ir.budget.BASE_WORK", 2000)
     text = """(float[1, 1, 4, 4, 4, 4, 4, 4, 4, 4] x, float[1, 2, 2, 2, 2, 2, 2, 2, 2, 8] g)
         => (float[] y) { y = GridSample<mode = "cubic">(x, g) }"""
     with pytest.raises(OnnxImportError, match="too large for a model of this size"):

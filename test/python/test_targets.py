@@ -41,12 +41,6 @@ def test_wrong_targets(options, message):
     assert caught.value.code == "bad-option"
 
 
-def test_an_abbreviation_of_temp_dir_still_works(work):
-    write(parse(QUICK_GELU), "model.onnx")
-    cli("model.onnx", "-o", "model.mlir", "--t", "scratch")
-    assert (work / "scratch").is_dir()
-
-
 def test_a_warning_lists_all_its_nodes():
     nodes = " ".join(f"[n{i}] v{i + 1} = LpNormalization(v{i})" for i in range(5))
     model = parse(f"(float[2, 2] v0) => (float[2, 2] v5) {{ {nodes} }}")

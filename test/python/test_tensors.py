@@ -14,8 +14,8 @@ from torch_mlir.dialects import torch
 from models import external, holding, parse, resources, text_of, write
 from numeric import assert_matches
 from onnx_importer import OnnxImportError, import_model
-from onnx_importer._tensors.arrays import numpy_dtype
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ir.tensors.arrays import numpy_dtype
+from onnx_importer._ir.tensors.dtypes import DTYPES
 
 NUMERIC = [code for code, dtype in DTYPES.items() if dtype.mlir and code != TensorProto.STRING]
 ENCODINGS = ["raw", "typed", "external", "sparse"]

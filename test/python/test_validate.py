@@ -11,14 +11,14 @@ from onnx import helper, numpy_helper
 
 from models import cli, external, floats, messages, parse, write
 from onnx_importer import ImportOptions, OnnxImportError, import_model, validate_model
+from onnx_importer._backends.toolchains import time_allowed
+from onnx_importer._check.validate import probes, runner, validate
+from onnx_importer._check.validate.reference import run_reference
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings.checks import Checks
-from onnx_importer._system import waiting
-from onnx_importer._system.worker import Worker
-from onnx_importer._toolchains import time_allowed
-from onnx_importer._validate import probes, runner, validate
-from onnx_importer._validate.reference import run_reference
+from onnx_importer._support import waiting
+from onnx_importer._support.checks import Checks
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.worker import Worker
 from onnx_importer._write import Request
 
 

@@ -8,8 +8,8 @@ from onnx import SparseTensorProto as Sparse
 
 from models import floats, parse
 from onnx_importer import OnnxImportError, import_model
-from onnx_importer._load.wire import Walker, WireError, delimited_header
-from onnx_importer._reporting.errors import InternalError
+from onnx_importer._read.load.wire import Walker, WireError, delimited_header
+from onnx_importer._support.errors import InternalError
 
 NAMES = st.text(max_size=4)
 TENSORS = st.builds(

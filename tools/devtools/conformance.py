@@ -22,8 +22,8 @@ from devtools.conformance_records import Outcome
 from devtools.isolation import Failure, run_isolated
 from devtools.node_suite import Case, load_cases
 from onnx_importer import ImportOptions, import_model
-from onnx_importer._toolchains import compile_module, iree, torch_mlir
-from onnx_importer._validate.comparison import compare
+from onnx_importer._backends.toolchains import compile_module, iree, torch_mlir
+from onnx_importer._check.validate.comparison import compare
 
 _TIMEOUT = 120
 _Step = Callable[[Case, Path, str | None], Any]  # of a case, its module and the target

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from onnx_importer._api.terms import in_python_terms, public_errors, translated
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, os_errors
-from onnx_importer._reporting.results import ReductionResult, ValidationResult
-from onnx_importer._settings.checks import Checks, Inputs
-from onnx_importer._settings.options import ImportOptions, Source, StrPath
-from onnx_importer._system.packages import require_extra
+from onnx_importer._support.checks import Checks, Inputs
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import OnnxImportError, os_errors
+from onnx_importer._support.options import ImportOptions, Source, StrPath
+from onnx_importer._support.packages import require_extra
+from onnx_importer._support.results import ReductionResult, ValidationResult
 
 
 def validate_model(
@@ -34,8 +34,8 @@ def validate_model(
     checks = _checks(inputs, rtol, atol, timeout, iree_flags, device)
     options, report = options or ImportOptions(), Report()
     with public_errors(), _rereadable(model, options) as source:
+        from onnx_importer._check.validate import validate
         from onnx_importer._pipeline import run_pipeline
-        from onnx_importer._validate import validate
 
         require_extra()
         try:
@@ -68,8 +68,8 @@ def reduce_model(
     checks = _checks(inputs, rtol, atol, timeout, iree_flags, device)
     options = options or ImportOptions()
     with public_errors(), _rereadable(model, options) as source:
+        from onnx_importer._check.reduce import Listener, plan_files, reduce
         from onnx_importer._pipeline import run_pipeline
-        from onnx_importer._reduce import Listener, plan_files, reduce
 
         require_extra("--reduce")
         imported = run_pipeline(source, options, Report())
@@ -99,8 +99,8 @@ def _checks(
 @contextmanager
 def _rereadable(model: Source, options: ImportOptions) -> Iterator[Source]:
     """A stream can be read only once, so it is kept in a file."""
-    from onnx_importer._load.reader import stream_chunks
-    from onnx_importer._system.scratch import scratch_directory
+    from onnx_importer._read.load.reader import stream_chunks
+    from onnx_importer._support.scratch import scratch_directory
 
     if not hasattr(model, "read"):
         yield model

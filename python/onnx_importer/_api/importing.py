@@ -8,9 +8,9 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 from onnx_importer._api.terms import public_errors, translated
-from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._settings.options import ImportOptions, Source, StrPath
+from onnx_importer._support.diagnostics import Diagnostic, Report
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.options import ImportOptions, Source, StrPath
 
 if TYPE_CHECKING:
     from torch_mlir import ir
@@ -56,7 +56,7 @@ class ImportResult:
     def module(self) -> ir.Module:
         """The live module, ready for a pass manager. Its weights are mapped, not copied."""
         if self._module is None:
-            from onnx_importer._emit import emit_with_weights
+            from onnx_importer._write.mlir import emit_with_weights
 
             imported = self._imported
             with public_errors():
@@ -78,8 +78,8 @@ class ImportResult:
         locations in text. `parameters` names the .irpa or .safetensors file for the weights of
         an import with `externalize_params`.
         """
-        from onnx_importer._emit import Emitted
         from onnx_importer._write import Request
+        from onnx_importer._write.mlir import Emitted
 
         imported = self._imported
         if parameters is not None and not imported.placement.uses_parameters:

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from onnx_importer._api.terms import in_python_terms, public_errors
-from onnx_importer._settings.options import ImportOptions, Source
+from onnx_importer._support.options import ImportOptions, Source
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Inspection:
 def inspect_model(model: Source, options: ImportOptions | None = None) -> Inspection:
     """Describe a model without reading its large weights. Faults in its data are `problems`."""
     with public_errors():
-        from onnx_importer._inspect import survey_model
+        from onnx_importer._check.inspect import survey_model
 
         facts = survey_model(model, options or ImportOptions()).facts
     for file in facts["data_files"]:

@@ -7,18 +7,20 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from onnx_importer._reporting.diagnostics import Diagnostic
-from onnx_importer._reporting.errors import OnnxImportError, internal_errors
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._support.diagnostics import Diagnostic
+from onnx_importer._support.errors import OnnxImportError, internal_errors
+from onnx_importer._support.options import ImportOptions
 
 _TERMS = {
     **{f"--{f.name.replace('_', '-')}": f.name for f in dataclasses.fields(ImportOptions)},
     **{
         f"--no-{name.replace('_', '-')}": f"{name}=False"
-        for name in ("check", "legalize", "data_prop")
+        for name in ("check", "legalize", "optimize", "data_prop")
     },
     "--dim": "dims",
     "--distinct-dim": "distinct_dims",
+    "--disable-rule": "disabled_rules",
+    "--keep-op": "kept_operators",
     "--input-shape": "input_shapes",
     "--freeze-input": "frozen_inputs",
     "--emit-bytecode": "bytecode=True",

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from onnx_importer._cli import values
-from onnx_importer._cli.abbreviations import spelled_out
 from onnx_importer._cli.conflicts import find_conflict, names_many
 from onnx_importer._cli.terminal import tell
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._settings.options import TARGET_NAMES, ImportOptions
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.options import TARGET_NAMES, ImportOptions
 
 _EXAMPLES = """\
 examples:
@@ -66,7 +65,7 @@ def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
 
 def _normalized(words: Sequence[str]) -> list[str]:
     result: list[str] = []
-    for word in spelled_out(words):
+    for word in words:
         if result[-1:] == ["--iree-flag"]:  # whose value argparse would take for a flag of ours
             result[-1] += f"={word}"
         else:
@@ -172,6 +171,11 @@ def _operators(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("operators").add_argument
     add("--target", choices=TARGET_NAMES, help="one back end (default: IREE and torch-mlir)")
     add("--no-legalize", action="store_true", help="emit one operator per node, as written")
+    add("--no-optimize", action="store_true", help="rewrite nothing for speed alone")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--disable-rule", metavar="ID", help="turn off a rule; -v shows the ids", **repeated)
+    add("--keep-op", metavar="OPERATOR", help="never rewrite this operator", **repeated)
+    add("--rules", metavar="FILE.py", help="add the rules in a file or a module", **repeated)
     add("--opset-version", metavar="N", type=int, help="convert to exactly this opset")
     add("--clear-domain", action=_SWITCH, default=False, help="put all nodes in the default domain")
     add(

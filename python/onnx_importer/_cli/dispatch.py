@@ -6,7 +6,7 @@ import argparse
 
 from onnx_importer._cli.arguments import with_defaults
 from onnx_importer._cli.conflicts import find_conflict
-from onnx_importer._reporting.errors import OnnxImportError, internal_errors
+from onnx_importer._support.errors import OnnxImportError, internal_errors
 
 
 def main(args: argparse.Namespace) -> int:

@@ -7,12 +7,12 @@ import json
 import os
 from pathlib import Path
 
+from onnx_importer._check.inspect import render_tables, survey_model
 from onnx_importer._cli.batch.plan import plan_jobs
 from onnx_importer._cli.conflicts import names_many
 from onnx_importer._cli.options import options_from
 from onnx_importer._cli.terminal import say
-from onnx_importer._inspect import render_tables, survey_model
-from onnx_importer._reporting.errors import OnnxImportError, listing, quote
+from onnx_importer._support.errors import OnnxImportError, listing, quote
 from onnx_importer._write import write_file
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from onnx_importer._cli.terminal import say
-from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
-from onnx_importer._settings.checks import Checks
-from onnx_importer._settings.options import ImportOptions
-from onnx_importer._tensors.arrays import Array
+from onnx_importer._ir.tensors.arrays import Array
+from onnx_importer._support.checks import Checks
+from onnx_importer._support.errors import OnnxImportError, os_errors, quote
+from onnx_importer._support.options import ImportOptions
 
 
 def options_from(args: argparse.Namespace) -> ImportOptions:
@@ -36,6 +36,10 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         opset_version=args.opset_version or None,
         clear_domain=args.clear_domain,
         legalize=not args.no_legalize,
+        optimize=not args.no_optimize,
+        disabled_rules=tuple(args.disable_rule),
+        kept_operators=tuple(args.keep_op),
+        rules=tuple(args.rules),
         expand_all_functions=args.disable_function_expansion_allowlist,
         externalize_params=args.externalize_params,
         num_elements_threshold=args.num_elements_threshold,

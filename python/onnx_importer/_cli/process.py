@@ -14,7 +14,7 @@ from onnx_importer._cli.arguments import parse_arguments
 from onnx_importer._cli.dispatch import main
 from onnx_importer._cli.startup import Stopped, set_up_process
 from onnx_importer._cli.terminal import say
-from onnx_importer._reporting.errors import InternalError, OnnxImportError, internal_errors
+from onnx_importer._support.errors import InternalError, OnnxImportError, internal_errors
 
 
 def run() -> NoReturn:

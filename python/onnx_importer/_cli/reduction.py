@@ -10,15 +10,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from onnx_importer._backends.toolchains import iree, torch_mlir
+from onnx_importer._check.reduce import Case, Listener, plan_files, reduce
 from onnx_importer._cli.arguments import parse_arguments
 from onnx_importer._cli.options import checks_from, options_from
 from onnx_importer._cli.single import request_from, write_lowered
 from onnx_importer._cli.terminal import is_shown, private_values, say, tell
+from onnx_importer._ir.proto.graphs import operator_name
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._proto.graphs import operator_name
-from onnx_importer._reduce import Case, Listener, plan_files, reduce
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import (
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import (
     OnnxImportError,
     counted,
     human_size,
@@ -26,14 +27,13 @@ from onnx_importer._reporting.errors import (
     printable,
     quote,
 )
-from onnx_importer._reporting.results import ReductionResult
-from onnx_importer._system.packages import require_extra
-from onnx_importer._toolchains import iree, torch_mlir
+from onnx_importer._support.packages import require_extra
+from onnx_importer._support.results import ReductionResult
 
 # The flags that change the verdict. Those for files, shapes and inputs are built into the result.
-_FLAGS = """target no_legalize opset_version clear_domain disable_function_expansion_allowlist
-    no_check externalize_params num_elements_threshold externalize_inputs_threshold rtol atol
-    device"""
+_FLAGS = """target no_legalize no_optimize disable_rule keep_op rules opset_version clear_domain
+    disable_function_expansion_allowlist no_check externalize_params num_elements_threshold
+    externalize_inputs_threshold rtol atol device"""
 
 
 def reduce_with_messages(args: argparse.Namespace) -> None:
@@ -112,5 +112,6 @@ def _changed_flags(args: argparse.Namespace) -> list[str]:
     defaults, flags = parse_arguments(["model"]), ["--no-data-prop"] * (not args.data_prop)
     for name in _FLAGS.split():
         if (value := getattr(args, name)) != getattr(defaults, name):
-            flags += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            for item in value if isinstance(value, list) else [value]:
+                flags += [f"--{name.replace('_', '-')}", *([] if item is True else [str(item)])]
     return [*flags, *(f"--iree-flag={flag}" for flag in args.iree_flag)]

@@ -8,16 +8,16 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from onnx_importer._backends.toolchains import time_allowed
 from onnx_importer._cli.options import checks_from, input_paths, options_from, progress_from
 from onnx_importer._cli.terminal import ProgressBar, is_shown, say, tell
+from onnx_importer._ir.tensors.weights import DataFile
 from onnx_importer._pipeline import Imported, run_pipeline
-from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._reporting.results import ValidationResult
-from onnx_importer._system.packages import require_extra
-from onnx_importer._system.waiting import heartbeat
-from onnx_importer._tensors.weights import DataFile
-from onnx_importer._toolchains import time_allowed
+from onnx_importer._support.diagnostics import Diagnostic, Report
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.packages import require_extra
+from onnx_importer._support.results import ValidationResult
+from onnx_importer._support.waiting import heartbeat
 from onnx_importer._write import Progress, Request
 
 
@@ -61,7 +61,7 @@ def import_one(
             imported.write(request, progress)
         if not args.validate:
             return ValidationResult()
-        from onnx_importer._validate import validate
+        from onnx_importer._check.validate import validate
 
         checks, written = checks_from(args), None if args.lower else request
         if args.test_data and not checks.inputs:

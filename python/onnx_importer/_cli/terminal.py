@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from onnx_importer._reporting.diagnostics import Diagnostic
-from onnx_importer._reporting.errors import os_errors, quote
+from onnx_importer._support.diagnostics import Diagnostic
+from onnx_importer._support.errors import os_errors, quote
 
 _DELAY_SECONDS = 0.5  # quick work shows no bar
 

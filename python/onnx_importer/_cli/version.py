@@ -6,7 +6,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from onnx_importer._system.packages import versions
+from onnx_importer._support.packages import versions
 
 _SHARED_NAME = "torch-mlir-import-onnx"
 

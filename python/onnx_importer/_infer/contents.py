@@ -13,16 +13,16 @@ from typing import TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._graph import types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import NOT_COMPUTED, Node, Value, describe_node
 from onnx_importer._infer import evaluation, vectors
 from onnx_importer._infer.vectors import Vector
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import one_line
-from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
-from onnx_importer._tensors.arrays import Array, numpy_dtype, to_array
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ir import types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import NOT_COMPUTED, Node, Value, describe_node
+from onnx_importer._ir.tensors.arrays import Array, numpy_dtype, to_array
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import one_line
+from onnx_importer._support.thresholds import MAX_FOLDED_ELEMENTS
 
 Known: TypeAlias = Vector | Array | None
 _NO_ENTRIES = types.TensorType(TensorProto.INT64, (0,))

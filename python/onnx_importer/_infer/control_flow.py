@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import Graph, Node, Value
-from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType, Wrapper
 from onnx_importer._infer.contents import Contents
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import Graph, Node, Value
+from onnx_importer._ir.types import UNKNOWN, Dim, TensorType, ValueType, Wrapper
 
 VisitGraph = Callable[[Graph, Sequence[ValueType]], list[ValueType]]
 _PATIENT_ROUNDS = 12  # real loops settle in two or three

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Graph, Node, Value
-from onnx_importer._graph.sizes import Expression
-from onnx_importer._graph.types import Dim, ValueType
-from onnx_importer._proto.schemas import MICROSOFT, ML
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import counted, printable, quote
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Graph, Node, Value
+from onnx_importer._ir.proto.schemas import MICROSOFT, ML
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.types import Dim, ValueType
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import counted, printable, quote
 
 
 def is_stale(inferred: ValueType, declared: ValueType) -> bool:

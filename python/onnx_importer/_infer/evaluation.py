@@ -8,12 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 from onnx import GraphProto, ValueInfoProto, helper
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._graph.operands import REDUCTIONS
-from onnx_importer._graph.to_proto import node_to_proto, placeholders
-from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
-from onnx_importer._tensors.arrays import Array, numpy_dtype
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.operands import REDUCTIONS
+from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
+from onnx_importer._ir.to_proto import node_to_proto, placeholders
+from onnx_importer._support.thresholds import MAX_FOLDED_ELEMENTS
 
 # The sizes of their operands and results bound their work. That of a pool, say, is in attributes.
 _BOUNDED = """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitCast BitShift BitwiseAnd

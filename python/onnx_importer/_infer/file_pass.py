@@ -9,14 +9,13 @@ from pathlib import Path
 
 from onnx import ModelProto, TypeProto, checker, shape_inference
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._graph.types import UNKNOWN, ValueType
-from onnx_importer._proto.graphs import replace_all, subgraphs
-from onnx_importer._proto.model_file import ModelFile
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import one_line, os_errors, quote
-from onnx_importer._tensors.weights import TEMP_DIR_REMEDY
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.proto.graphs import replace_all, subgraphs
+from onnx_importer._ir.proto.model_file import ModelFile
+from onnx_importer._ir.types import UNKNOWN, ValueType
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import TEMP_DIR_REMEDY, one_line, os_errors, quote
 
 
 class FileTypes:

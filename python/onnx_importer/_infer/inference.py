@@ -4,22 +4,29 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import describe_node
 from onnx_importer._infer import declared
 from onnx_importer._infer.file_pass import infer_through_files
-from onnx_importer._infer.sweep import Sweep
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import NO_CHECK_REMEDY, OnnxImportError
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._infer.sweep import Sweep, TypeRules
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import describe_node
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import NO_CHECK_REMEDY, OnnxImportError
+from onnx_importer._support.options import ImportOptions
 
 
 class Inference:
-    def __init__(self, model: Model, options: ImportOptions, scratch: Path, report: Report) -> None:
+    def __init__(
+        self,
+        model: Model,
+        options: ImportOptions,
+        scratch: Path,
+        report: Report,
+        type_rules: TypeRules | None = None,
+    ) -> None:
         self._model = model
         self._checks = options.check
         self._report = report
-        self.sweep = Sweep(model, options.data_prop, report)
+        self.sweep = Sweep(model, options.data_prop, report, type_rules)
         # The sweep goes first, since it refuses the ranks on which onnx would spend gigabytes.
         self.sweep.visit_graph(model.graph)
         self._file_types = infer_through_files(model.file, scratch, report)

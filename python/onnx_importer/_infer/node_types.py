@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import Node
-from onnx_importer._graph.operands import VALUE_OPERANDS
-from onnx_importer._graph.sizes import Expression
-from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer import operators, ranks
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.registry import ask_registry
 from onnx_importer._infer.schemas import SchemaTypes
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import Node
+from onnx_importer._ir.operands import VALUE_OPERANDS
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.types import UNKNOWN, Dim, TensorType, ValueType
+from onnx_importer._support.diagnostics import Report
 
 
 class NodeTypes:

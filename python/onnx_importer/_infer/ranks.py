@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node, describe_node
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._settings.thresholds import MAX_RANK
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Node, describe_node
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.thresholds import MAX_RANK
 
 # The operands that have an entry for each axis, or for each new one.
 _SHAPE_OPERANDS = {

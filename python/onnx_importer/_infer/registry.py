@@ -6,16 +6,16 @@ from collections.abc import Mapping
 
 from onnx import GraphProto, ValueInfoProto
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node, describe_node
-from onnx_importer._graph.to_proto import node_to_proto, placeholders
-from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.schemas import SizeNames
-from onnx_importer._proto.schemas import MICROSOFT, ML
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import one_line
-from onnx_importer._tensors.arrays import from_array
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Node, describe_node
+from onnx_importer._ir.proto.schemas import MICROSOFT, ML
+from onnx_importer._ir.tensors.arrays import from_array
+from onnx_importer._ir.to_proto import node_to_proto, placeholders
+from onnx_importer._ir.types import UNKNOWN, Dim, TensorType, ValueType
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import one_line
 
 _DOMAINS = ("", ML, MICROSOFT)
 

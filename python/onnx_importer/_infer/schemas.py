@@ -9,17 +9,17 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto, defs, helper
 from onnx.shape_inference import InferenceError, infer_node_outputs, infer_shapes
 
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import Node
-from onnx_importer._graph.operands import VALUE_OPERANDS
-from onnx_importer._graph.sizes import Expression
-from onnx_importer._graph.to_proto import node_to_proto, placeholders
-from onnx_importer._graph.types import UNKNOWN, Dim, ValueType, Wrapper
 from onnx_importer._infer.contents import Contents
-from onnx_importer._proto.schemas import find_schema
-from onnx_importer._reporting.errors import one_line
-from onnx_importer._tensors.arrays import Array, from_array
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import Node
+from onnx_importer._ir.operands import VALUE_OPERANDS
+from onnx_importer._ir.proto.schemas import find_schema
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.tensors.arrays import Array, from_array
+from onnx_importer._ir.to_proto import node_to_proto, placeholders
+from onnx_importer._ir.types import UNKNOWN, Dim, ValueType, Wrapper
+from onnx_importer._support.errors import one_line
 
 
 class MisfitError(Exception):

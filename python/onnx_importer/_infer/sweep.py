@@ -6,25 +6,31 @@ nothing changes would do. A changed type makes its users stale, and no other nod
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.model import Model
-from onnx_importer._graph.nodes import NOT_COMPUTED, Graph, Node, Value
-from onnx_importer._graph.sizes import Expression
-from onnx_importer._graph.types import UNKNOWN, Dim, TensorType, ValueType
 from onnx_importer._infer import declared
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.control_flow import ControlFlow
 from onnx_importer._infer.node_types import NodeTypes
 from onnx_importer._infer.schemas import MisfitError
-from onnx_importer._reporting.diagnostics import Report
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import NOT_COMPUTED, Graph, Node, Operator, Value
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.types import UNKNOWN, Dim, TensorType, ValueType
+from onnx_importer._support.diagnostics import Report
+
+# A user's functions, each of which gives the types of its operator's results.
+TypeRules: TypeAlias = Mapping[Operator, Callable[["Sweep", Node], Sequence[ValueType]]]
 
 
 class Sweep:
-    def __init__(self, model: Model, reads_shapes: bool, report: Report) -> None:
+    def __init__(
+        self, model: Model, reads_shapes: bool, report: Report, type_rules: TypeRules | None = None
+    ) -> None:
+        self._type_rules = type_rules or {}
         self.model = model
         self.contents = Contents(model, reads_shapes, report)
         self.misfits: dict[Node, MisfitError] = {}
@@ -33,7 +39,7 @@ class Sweep:
         # For an edited sequence: the node that began it, and each element's index there or the
         # node that inserted it. It holds for one pass of rewrites.
         self.sequences: dict[Value, tuple[Node, list[int | Node]]] = {}
-        # What limits remember of earlier nodes, by its class. It holds for one pass, too.
+        # What rules remember of earlier nodes, by its class. It holds for one pass, too.
         self.memories: dict[type, Any] = {}
         # What the module checks at run time, in each graph.
         self.checked: set[tuple[Graph, Hashable]] = set()
@@ -83,6 +89,8 @@ class Sweep:
     def _plain_types(self, node: Node) -> Sequence[ValueType]:
         if self.misfits:
             self.misfits.pop(node, None)
+        if self._type_rules and (rule := self._type_rules.get(node.operator)) is not None:
+            return rule(self, node)
         try:
             return self._node_types.infer(node)
         except MisfitError as error:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Sequence
 
-from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._graph.types import ValueType, innermost
 from onnx_importer._infer.sweep import Sweep
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.types import ValueType, innermost
 
 _MAX_VISITS = 2000  # a wrong rank shows within a few nodes, or at an output
 

@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 
 from onnx import TensorProto
 
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._graph.operands import OPEN_ENDS
-from onnx_importer._graph.sizes import Size
-from onnx_importer._graph.types import Dim, Shape, TensorType
-from onnx_importer._settings.thresholds import MAX_FOLDED_ELEMENTS
-from onnx_importer._tensors.arrays import to_array
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.operands import OPEN_ENDS
+from onnx_importer._ir.sizes import Size
+from onnx_importer._ir.tensors.arrays import to_array
+from onnx_importer._ir.types import Dim, Shape, TensorType
+from onnx_importer._support.thresholds import MAX_FOLDED_ELEMENTS
 
 Vector: TypeAlias = tuple[Dim, ...]  # a scalar has one entry
 

@@ -9,21 +9,14 @@ from functools import cache
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.rules import decomposition, workaround
+
+_SMALL_ANGLE = 256  # up to which a sine is off by less than 1e-5
 
 _BOUNDED = {"Atan": 2, **dict.fromkeys(("Cos", "Erf", "Sigmoid", "Sin", "Softmax", "Tanh"), 1)}
-_MOVING = (
-    "Cast",
-    "Expand",
-    "Gather",
-    "Neg",
-    "Reshape",
-    "Slice",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-)
+_MOVING = "Cast Expand Gather Neg Reshape Slice Squeeze Transpose Unsqueeze".split()  # noqa: SIM905
 _MAX_STEPS = 6
 _PIECE_BITS = 12  # so that the product of two pieces is exact in a float
 _PIECE = 1 << _PIECE_BITS
@@ -35,7 +28,7 @@ def largest_magnitude(x: Tensor, steps: int = _MAX_STEPS) -> float:
     """Return a bound that follows from constants and from functions of a bounded range."""
     if x.known is not None:
         return float(np.abs(x.known.astype(float)).max(initial=0))
-    node = x.made_by(*_BOUNDED, *_MOVING, "Add", "Mul", "Sub") if steps else None
+    node = x.producer(*_BOUNDED, *_MOVING, "Add", "Mul", "Sub") if steps else None
     if node is None:
         return math.inf
     if node.op_type in _BOUNDED:
@@ -46,22 +39,58 @@ def largest_magnitude(x: Tensor, steps: int = _MAX_STEPS) -> float:
     return left * right if node.op_type == "Mul" else left + right
 
 
-@decomposition("Cos Sin Tan")
-def with_turns_removed(b: Builder, x: Tensor) -> Tensor:
-    """Cody and Waite's reduction, with the number of turns in two pieces as well as pi.
+def _may_be_large_angle(n: NodeView) -> bool:
+    if n.x.dtype == T.DOUBLE or n.y.value.is_vouched:
+        return False
+    return not largest_magnitude(n.x) <= _SMALL_ANGLE
 
-    Each product is exact with or without fused multiplication, for up to 2**24 turns.
-    """
-    first = _leading_bits(math.tau)
-    second = _leading_bits(math.tau - first)
-    rest = x.widened()
-    turns = (rest * (1 / math.tau) + 0.5).apply("Floor")
-    high = (turns * (1 / _PIECE) + 0.5).apply("Floor") * _PIECE
-    for piece in (first, second):
-        rest = rest - high * piece - (turns - high) * piece
-    rest -= turns * (math.tau - first - second)
-    result: Tensor = b.again(rest)[0]
+
+@workaround(
+    op.Cos,
+    op.Sin,
+    op.Tan,
+    when=_may_be_large_angle,
+    seen_in=EVERY_BACKEND,
+    wrong="a large angle is reduced with too few digits of pi",
+)
+def large_angle(b: Builder, x: Tensor) -> Tensor:
+    result: Tensor = b.same_op(_periods(x, math.tau)[1])[0]
     return result.cast(x.dtype)
+
+
+@workaround(
+    op.Sin,
+    when=lambda n: n.x.dtype == T.FLOAT,
+    seen_in=EVERY_BACKEND,
+    wrong="the sine of a small negative angle loses its digits",
+)
+def small_angle(b: Builder, x: Tensor) -> Tensor:
+    return (x.apply("Abs") < 1 / 32).where(x - x * x * x / 6, b.same_op(x)[0])
+
+
+@decomposition(op.Tan, when=lambda n: n.x.dtype != T.DOUBLE)
+def tan_by_quarter_turns(b: Builder, x: Tensor) -> Tensor:
+    """Near a pole, the distance to it is taken first, which keeps the cosine's digits."""
+    count, rest = _periods(x, math.pi / 2)
+    sine, cosine = rest.apply("Sin").vouched(), rest.apply("Cos").vouched()
+    is_even = (count / 2).equals((count / 2).apply("Floor"))
+    return is_even.where(sine / cosine, -cosine / sine).cast(x.dtype)
+
+
+def _periods(x: Tensor, period: float) -> tuple[Tensor, Tensor]:
+    """Return the nearest whole number of periods, and what is left, after Cody and Waite.
+
+    That number is in two pieces, as well as the period. So each product is exact with or without
+    fused multiplication, for up to 2**24 periods.
+    """
+    first = _leading_bits(period)
+    second = _leading_bits(period - first)
+    rest = x.promoted()
+    count = (rest * (1 / period) + 0.5).apply("Floor")
+    high = (count * (1 / _PIECE) + 0.5).apply("Floor") * _PIECE
+    for piece in (first, second):
+        rest = rest - high * piece - (count - high) * piece
+    return count, rest - count * (period - first - second)
 
 
 def _leading_bits(number: float) -> float:
@@ -106,3 +135,6 @@ def _precise_tau() -> Fraction:
         return sum((-1) ** k * (one // ((2 * k + 1) * inverse ** (2 * k + 1))) for k in terms)
 
     return Fraction(32 * arctangent(5) - 8 * arctangent(239), one)
+
+
+RULES = [large_angle, small_angle, tan_by_quarter_turns]

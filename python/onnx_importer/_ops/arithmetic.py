@@ -3,78 +3,135 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._backends.targets import EVERY_BACKEND, STABLEHLO, TOSA
+from onnx_importer._ir import sizes
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ops.concat import SCALARIZED
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY, by_result, form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
+from onnx_importer._rewrite.view import is_float
+
+_PASSING_ON = ("Add", "Clip", "Identity", "Max", "Min", "Sub", "Where")
+_MOST_USERS = 4  # that are followed, which bounds the search
+
+_MAX_SIZES, _MAX_STEPS = 64, 200
 
 _DIGIT, _DIGITS = 1 << 26, 4  # so quotients of up to 2**104 leave an exact remainder
 
 
-@decomposition("Sum Mean Max Min")
-def pairwise(b: Builder, *operands: Tensor) -> Tensor:
+@decomposition(
+    op.Sum,
+    op.Mean,
+    op.Max,
+    op.Min,
+    when=lambda n: len(n.inputs) != 2 or n.op_type in ("Sum", "Mean"),
+)
+def variadic_as_pairs(b: Builder, *operands: Tensor) -> Tensor:
     op_type = b.node.op_type if b.node.op_type in ("Max", "Min") else "Add"
     result = reduce(lambda left, right: left.apply(op_type, right), operands)
     return result / len(operands) if b.node.op_type == "Mean" else result
 
 
-@decomposition("Max Min")
-def keeping_nan(b: Builder, first: Tensor, second: Tensor) -> Tensor:
+def _may_lose_nan(n: NodeView) -> bool:
+    if len(n.inputs) != 2 or not is_float(n):
+        return False
+    known = n.x.known
+    return known is None or bool(np.isnan(known.astype(float)).any())
+
+
+@workaround(
+    op.Max,
+    op.Min,
+    when=_may_lose_nan,
+    seen_in=EVERY_BACKEND,
+    wrong="a NaN in the first operand is lost",
+)
+def extremum_of_nan(b: Builder, first: Tensor, second: Tensor) -> Tensor:
     if (known := second.known) is not None and not np.isnan(known.astype(float)).any():
         return second.apply(b.node.op_type, first)
     is_beyond = second > first if b.node.op_type == "Max" else second < first
     return (is_beyond | second.apply("IsNaN")).where(second, first)
 
 
-@decomposition("Sign")
-def sign_by_comparison(b: Builder, x: Tensor) -> Tensor:
-    """Zero and NaN stay as they are."""
-    return (x > 0).where(1, (x < 0).where(-1, x))
+@workaround(op.Clip, when=is_float, seen_in=EVERY_BACKEND, wrong="a NaN is lost")
+def clip_of_nan(b: Builder, x: Tensor, *bounds: Tensor | None, **old_bounds: Any) -> Tensor:
+    return x.apply("IsNaN").where(x, b.same_op(x, *bounds)[0])
 
 
-@decomposition("Clip")
-def clip_keeping_nan(b: Builder, x: Tensor, *bounds: Tensor | None, **old_bounds: Any) -> Tensor:
-    return x.apply("IsNaN").where(x, b.again(x, *bounds)[0])
-
-
-@decomposition("Neg")
-def subtract_from_zero(b: Builder, x: Tensor) -> Tensor:
-    return 0 - x
-
-
-@decomposition("Abs")
-def as_it_is(b: Builder, x: Tensor) -> Tensor:
-    return x
-
-
-@decomposition("PRelu")
-def parametric_relu(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
+@decomposition(op.PRelu)
+def prelu_as_where(b: Builder, x: Tensor, slope: Tensor) -> Tensor:
     return (x < 0).where(x * slope, x)
 
 
-@decomposition("Clip")
-def with_scalar_bounds(b: Builder, x: Tensor, *bounds: Tensor | None) -> Results:
-    return b.again(x, *(None if bound is None else bound.scalar() for bound in bounds))
+def _is_fmod(n: NodeView) -> bool:
+    return bool(n.attr("fmod", 0))
 
 
-@decomposition("Mod")
-def truncated_remainder(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+@decomposition(op.Mod, when=_is_fmod)
+def fmod_of_magnitudes(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """The remainder with the dividend's sign. Between magnitudes, both kinds are the same."""
     if not DTYPES[x.dtype].is_float:
         return x - x / divisor * divisor
-    wide, modulus = x.widened(), divisor.widened().apply("Abs")
+    wide, modulus = x.promoted(), divisor.promoted().apply("Abs")
     magnitude = wide.apply("Abs").apply("Mod", modulus)
     return (wide < 0).where(-magnitude, magnitude).cast(x.dtype)
 
 
-@decomposition("Div")
-def divide_magnitudes(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
-    """For sizes. No quotient is negative, so it does not matter which way they are rounded."""
+def _divides_negative_sizes(n: NodeView) -> bool:
+    """Arithmetic on sizes is moved to scalars, whose division follows other rules."""
+    if n.x.dtype not in (T.INT64, T.INT32) or n.attr("fmod", 0) or n.y.rank > 1:
+        return False
+    if not n.y.is_static or math.prod(n.y.sizes) > _MAX_SIZES or n.y.is_known:
+        return False
+    vectors = (n.builder.contents.vector(operand.value) or (None,) for operand in n.operands)
+    doubtful = [e for v in vectors for e in v if e is None or not sizes.at_least(e, 0)]
+    # A rewrite knows more than inference does, and divides with `//` only what is not negative.
+    return bool(doubtful) and not n.y.value.is_vouched and are_sizes(n.operands)
+
+
+def are_sizes(tensors: Sequence[Tensor]) -> bool:
+    pending, seen = [tensor.value for tensor in tensors], set[Value]()
+    while pending and len(seen) < _MAX_STEPS:
+        seen.add(value := pending.pop())
+        if (node := value.producer) is None:
+            if value.tensor is None and not _is_loop_index(value):
+                return False
+        elif not node.is_op("Shape", "Size", "Constant"):
+            if not node.is_op(*SCALARIZED):
+                return False
+            pending += (v for v in node.inputs if v is not None and v not in seen)
+    return True
+
+
+def _is_loop_index(value: Value) -> bool:
+    graph = next((user.graph if isinstance(user, Node) else user for user in value.uses), None)
+    while graph is not None and graph.owner is not None:
+        if graph.owner.is_op("Loop") and graph.inputs[:1] == [value]:
+            return True
+        graph = graph.owner.graph
+    return False
+
+
+@workaround(
+    op.Div,
+    op.Mod,
+    when=_divides_negative_sizes,
+    seen_in=EVERY_BACKEND,
+    wrong="a negative size is divided with the wrong rounding",
+)
+def division_of_sizes(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    """No quotient is negative, so it does not matter which way they are rounded."""
+    if b.node.op_type == "Mod":  # this has the divisor's sign, whichever the first remainder has
+        return (x.apply("Mod", divisor) + divisor).apply("Mod", divisor)
 
     def sign(size: Tensor) -> Tensor:
         if size.known is not None:
@@ -88,16 +145,15 @@ def divide_magnitudes(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
     return x * x_sign / (divisor * divisor_sign) * x_sign * divisor_sign
 
 
-@decomposition("Mod")
-def remainder_twice(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
-    """For sizes. The result has the divisor's sign, whichever sign the first remainder has."""
-    return (x.apply("Mod", divisor) + divisor).apply("Mod", divisor)
-
-
-@decomposition("Mod")
-def with_sign_of_divisor(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+@workaround(
+    op.Mod,
+    when=lambda n: not _is_fmod(n) and not DTYPES[n.x.dtype].name.startswith("uint"),
+    seen_in=STABLEHLO,
+    wrong="the remainder has the dividend's sign",
+)
+def stablehlo_remainder_sign(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Unlike a second remainder, this neither overflows nor rounds what is right already."""
-    rest: Tensor = b.again(x, divisor)[0]
+    rest: Tensor = b.same_op(x, divisor)[0]
     return has_other_sign(rest, divisor).where(rest + divisor, rest)
 
 
@@ -105,8 +161,8 @@ def has_other_sign(rest: Tensor, divisor: Tensor) -> Tensor:
     return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
 
 
-@decomposition("Mod")
-def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+@decomposition(op.Mod, when=lambda n: n.x.dtype == T.DOUBLE and not _is_fmod(n))
+def mod_by_long_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""
     size = divisor.apply("Abs")
     is_far = (
@@ -127,38 +183,135 @@ def remainder_of_doubles(b: Builder, x: Tensor, divisor: Tensor, **attributes: A
     return is_far.where(math.nan, differs.where(signed + divisor, signed))
 
 
-@decomposition("Div Mod")
-def with_spare_lanes_safe(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Results:
+def _may_divide_spare_lanes(n: NodeView) -> bool:
+    """One divisor for all lanes is safe, and so is a static length that fills whole vectors."""
+    if not DTYPES[n.x.dtype].is_integer or all(size == 1 for size in n.operand(1).shape):
+        return False
+    return not n.y.is_static
+
+
+@workaround(
+    op.Div,
+    op.Mod,
+    when=_may_divide_spare_lanes,
+    seen_in=EVERY_BACKEND,
+    fails="the lanes of a vector past the divisor's end divide by 0",
+)
+def division_spare_lanes(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Results:
     """For integers. The lanes of a vector that lie past a tensor's end read 0, or false.
 
     So the divisor's stand-in must be chosen in the division's own kernel. It depends on the
     dividend and on the operator, which leaves it nothing else to be shared with.
     """
     stand_in = x.apply("Max", 1 if b.node.op_type == "Div" else 2)
-    return b.again(x, ((divisor < 0) | (divisor > 0)).where(divisor, stand_in))
+    return b.same_op(x, ((divisor < 0) | (divisor > 0)).where(divisor, stand_in))
 
 
-@decomposition("Equal")
-def unless_nan(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+def _may_compare_one_value(n: NodeView) -> bool:
+    left, right = n.operands
+    is_open = is_float(n) and not n.y.value.is_vouched
+    return is_open and left.shape == right.shape and not (left.is_known or right.is_known)
+
+
+@workaround(
+    op.Equal,
+    when=_may_compare_one_value,
+    seen_in=EVERY_BACKEND,
+    wrong="a NaN equals itself where both operands turn out to be one value",
+)
+def equal_to_itself(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return ~left.apply("IsNaN") & left.equals(right)
 
 
-@decomposition("Equal")
-def neither_less_nor_greater(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+def _tests_size_for_zero(n: NodeView) -> bool:
+    if n.x.dtype not in (T.INT64, T.INT32) or n.y.rank > 1 or not n.y.is_static:
+        return False
+    entries = [e for x in n.operands for e in n.builder.contents.vector(x.value) or ()]
+    return 0 in entries and any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
+@workaround(
+    op.Equal,
+    when=_tests_size_for_zero,
+    seen_in=EVERY_BACKEND,
+    fails="a size that is compared with 0 cannot be 0",
+)
+def size_equals_zero(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return ~(left < right) & ~(left > right)
 
 
-@decomposition("Mod")
-def remainder_of_infinity(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+@workaround(
+    op.Mod,
+    when=lambda n: is_float(n) and not _is_fmod(n),
+    seen_in=TOSA,
+    wrong="an infinite divisor gives NaN",
+)
+def tosa_infinite_divisor(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """A finite number stays as it is, unless its sign is not the divisor's."""
-    usual: Tensor = b.again(x, divisor)[0]
+    usual: Tensor = b.same_op(x, divisor)[0]
     is_beyond = (x.apply("Abs") < math.inf) & divisor.apply("Abs").equals(math.inf)
     return is_beyond.where((x * divisor < 0).where(divisor, x), usual)
 
 
-@decomposition("Div")
-def refined_quotient(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
+def _is_rounded_soon(x: Tensor, steps: int = 5) -> bool:
+    """Whether an error in its last place may become one of a whole number. Unseen uses may."""
+    if not steps or len(x.value.uses) > _MOST_USERS:
+        return True
+    return any(
+        user.op_type in ("Ceil", "Floor", "Round")
+        or (user.op_type == "Cast" and DTYPES[user.y.dtype].is_integer)
+        or (user.op_type in _PASSING_ON and _is_rounded_soon(user.y, steps - 1))
+        for user in x.users
+        if user is not None
+    )
+
+
+@workaround(
+    op.Div,
+    when=lambda n: n.x.dtype == T.FLOAT and not n.y.is_known and _is_rounded_soon(n.y),
+    seen_in=TOSA,
+    wrong="it multiplies by the reciprocal, so a whole quotient may round the other way",
+)
+def tosa_rounded_quotient(b: Builder, x: Tensor, divisor: Tensor) -> Tensor:
     """One step of Newton's method mends the last place, unless an operand is infinite or 0."""
     rough = x / divisor
     step = (x - rough * divisor) / divisor
     return (step.apply("Abs") < math.inf).where(rough + step, rough)
+
+
+def _has_odd_slope(n: NodeView) -> bool:
+    return not (n.x.is_static and n.operand(1).is_static and n.y.shape == n.x.shape)
+
+
+FORMS = [
+    form(op.Add, op.Sub, op.Mul, op.Div, promote=True),
+    form(op.Mod, fmod=ANY, apart={"fmod-rounding": _is_fmod}, promote=True),
+    form(op.Equal, op.Greater, op.GreaterOrEqual, op.Less, op.LessOrEqual, promote=True),
+    form(op.And, op.Or, op.Xor, op.BitwiseAnd, op.BitwiseOr, op.BitwiseXor, promote=True),
+    form(
+        op.Max,
+        op.Mean,
+        op.Min,
+        op.Sum,
+        apart={"variadic-operands": lambda n: len(n.inputs) != 2},
+        promote=True,
+    ),
+    form(op.Clip, min=ANY, max=ANY, promote=True),
+    form(op.Where, typed_by=by_result, promote=True),
+    form(op.PRelu, apart={"prelu-slope": _has_odd_slope}),
+]
+RULES = [
+    stablehlo_remainder_sign,
+    tosa_infinite_divisor,
+    tosa_rounded_quotient,
+    variadic_as_pairs,
+    extremum_of_nan,
+    clip_of_nan,
+    prelu_as_where,
+    fmod_of_magnitudes,
+    division_of_sizes,
+    mod_by_long_division,
+    division_spare_lanes,
+    equal_to_itself,
+    size_equals_zero,
+]

@@ -7,28 +7,32 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Operation, Tensor, is_number, product
-from onnx_importer._ops.decomposition import decomposition
-from onnx_importer._ops.formulas.packed_product import PackedMatrix, field, packed_product
-from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS, by_row_count
+from onnx_importer._ops.formulas.packed_product import (
+    PackedMatrix,
+    by_row_count,
+    field,
+    packed_product,
+)
+from onnx_importer._rewrite import Builder, NodeView, Tensor, is_number, op, product
+from onnx_importer._rewrite.rules import optimization
 
 
 class BlockedWeights(NamedTuple):
-    dequantizer: Operation
+    dequantizer: NodeView
     is_by_output: bool  # stored as [outputs, inputs], and then transposed
 
 
-def blocked_weights(matmul: Operation) -> BlockedWeights | None:
+def blocked_weights(matmul: NodeView) -> BlockedWeights | None:
     """Recognize a large constant, in whole blocks along the summed axis and in whole bytes."""
-    transpose = matmul.operand(1).made_by("Transpose")
-    node = (matmul.operand(1) if transpose is None else transpose.x).made_by("DequantizeLinear")
+    transpose = matmul.operand(1).producer("Transpose")
+    node = (matmul.operand(1) if transpose is None else transpose.x).producer("DequantizeLinear")
     if node is None or not node.x.is_literal or node.x.rank != 2:
         return None
     if transpose is not None and list(transpose.attr("perm", [1, 0])) != [1, 0]:
         return None
     codes, block, summed = node.x, node.attr("block_size", 0), int(transpose is not None)
     is_packed = codes.dtype in (T.INT4, T.UINT4) and codes.size(1) % 2 == 0
-    if not is_packed or math.prod(codes.sizes) < LARGE_MATRIX_ELEMENTS:
+    if not is_packed or math.prod(codes.sizes) < matmul.device.large_matrix_elements:
         return None
     if block < 2 or block % 2 or codes.size(summed) % block:
         return None
@@ -40,19 +44,23 @@ def blocked_weights(matmul: Operation) -> BlockedWeights | None:
     return BlockedWeights(node, bool(summed))
 
 
-@decomposition("MatMul")
-def keep_packed(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
-    if (found := blocked_weights(b.node)) is None:
-        raise DeclinedError("its weights are not in blocks")
+@optimization(
+    op.MatMul,
+    when=lambda n: blocked_weights(n) is not None,
+    slow="4-bit weights are unpacked one by one, at every call",
+)
+def matmul_of_packed_weights(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
+    found = blocked_weights(b.node)
+    assert found is not None
     node = found.dequantizer
     (height, width), scales, zero = node.x.sizes, node.operand(1), node.optional(2)
     block, packed = node.attr("block_size"), b.packed_bytes(node.x, [height, width // 2])
     centre = b.const(0, T.FLOAT) if zero is None else zero.cast(T.FLOAT)
-    may_branch, is_signed = not b.node.is_repeated, node.x.dtype == T.INT4
+    is_signed = node.x.dtype == T.INT4
     if found.is_by_output:
         codes = packed.reshape([height, width // block, block // 2])
         x = x.reshape([*x.extents()[:-1], width])
-        return packed_product(b, x, PackedMatrix(codes, 4, scales, centre, is_signed), may_branch)
+        return packed_product(b, x, PackedMatrix(codes, 4, scales, centre, is_signed))
     codes = packed.reshape([height // block, block, width // 2])
     matrix = PackedMatrix(codes, 4, _by_field(scales), _by_field(centre), is_signed)
     outer = x.extents()[:-1]
@@ -60,7 +68,7 @@ def keep_packed(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
     rows = x.reshape([count, height])
     if is_number(count, 1):
         result = _with_one_row(b, rows, matrix)
-    elif isinstance(count, int) or not may_branch:
+    elif isinstance(count, int) or b.node.is_repeated:
         result = _with_many_rows(rows, matrix)
     else:
         result = by_row_count(
@@ -100,3 +108,6 @@ def _with_one_row(b: Builder, row: Tensor, matrix: PackedMatrix) -> Tensor:
     sums = b.concat([term.move_axis(1, 2).reduce("Sum", [2]).move_axis(2, 1) for term in terms], 1)
     centred = sums - (matrix.centre + 1) * x.reduce("Sum", [1])
     return _in_order((centred * matrix.scales).reduce("Sum", [0])).cast(row.dtype)
+
+
+RULES = [matmul_of_packed_weights]

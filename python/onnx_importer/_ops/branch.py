@@ -4,25 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._graph.nodes import Graph
 from onnx_importer._infer.sweep import outside_of
 from onnx_importer._infer.trial import users_accept
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._ir.nodes import Graph
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import form, untyped
+from onnx_importer._rewrite.rules import Results, canonicalization, decomposition
 
 
-@decomposition("If", since=1)
-def take_branch(b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph) -> Results:
+@decomposition(op.If, since=1)
+def if_as_its_branch(
+    b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
+) -> Results:
     return b.inline(then_branch if all(cond.ints()) else else_branch)
 
 
-@decomposition("If")
-def scalar_condition(b: Builder, cond: Tensor, **branches: Any) -> Results:
-    return b.again(cond.scalar())
+def _is_decided_and_vague(n: NodeView) -> bool:
+    return not all(result.is_static for result in n.results) and n.x.is_known
 
 
-@decomposition("If")
-def only_usable_branch(
+def _branches_differ_in_rank(n: NodeView) -> bool:
+    first, second = (n.builder.tensors(graph.outputs) for graph in n.node.subgraphs.values())
+    return any(a.rank != b.rank for a, b in zip(first, second, strict=False))
+
+
+@canonicalization(
+    op.If, when=_is_decided_and_vague, fails="both branches must give one shape", since=1
+)
+def if_differing_branches(b: Builder, cond: Tensor, **branches: Any) -> Results:
+    return if_as_its_branch.apply(b)
+
+
+@decomposition(op.If, when=lambda n: not n.x.is_single)
+def if_with_scalar_condition(b: Builder, cond: Tensor, **branches: Any) -> Results:
+    return b.same_op(cond.scalar())
+
+
+@decomposition(op.If, when=_branches_differ_in_rank)
+def if_as_usable_branch(
     b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
 ) -> Results:
     """Where the users of its results rule one branch out, take the other, and check the choice."""
@@ -36,3 +55,16 @@ def only_usable_branch(
     is_right = cond.scalar() if usable[0] is then_branch else ~cond.scalar()
     b.assert_true(is_right, "it takes the branch whose results have a rank that their users refuse")
     return b.inline(usable[0])
+
+
+FORMS = [
+    form(
+        op.If,
+        typed_by=untyped,
+        apart={
+            "if-differing-ranks": _branches_differ_in_rank,
+            "if-condition-rank": lambda n: not n.x.is_single,
+        },
+    )
+]
+RULES = [if_as_usable_branch, if_as_its_branch, if_differing_branches, if_with_scalar_condition]

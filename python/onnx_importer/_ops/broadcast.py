@@ -4,37 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import count
 from typing import Any, NamedTuple
 
-from onnx_importer._builder import Builder, Extent, Operation, Tensor, UnknownError
-from onnx_importer._graph import sizes, types
-from onnx_importer._graph.editing import is_used
-from onnx_importer._graph.nodes import Operator
+from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._infer.operators.broadcasting import ELEMENTWISE, broadcast, common_by_name
-from onnx_importer._ops.decomposition import Results, decomposition
-from onnx_importer._ops.formulas.namesakes import (
-    assert_namesakes_equal,
-    explain_namesakes,
-    sameness,
-)
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ir import sizes, types
+from onnx_importer._ir.editing import is_used
+from onnx_importer._ir.nodes import Operator, operator_name
+from onnx_importer._ir.proto.schemas import MICROSOFT
+from onnx_importer._ops.formulas.namesakes import sameness
+from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op
+from onnx_importer._rewrite.forms import form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
-class _Rule(NamedTuple):
+class _Operands(NamedTuple):
     operands: Sequence[int] | None = None  # None for all
     matrix_axes: int = 0  # at the end, which do not broadcast
     is_one_way: bool = False  # the first operand has the result's shape
 
 
-RULES: dict[Operator, _Rule] = {
-    **{("", name): _Rule() for name in ELEMENTWISE.split()},
-    **{("", name): _Rule((0, 1), 2) for name in ("MatMul", "MatMulInteger")},
-    **{("", name): _Rule(is_one_way=True) for name in ("LayerNormalization", "RMSNormalization")},
-    (MICROSOFT, "FusedMatMul"): _Rule((0, 1), 2),
-    (MICROSOFT, "QLinearAdd"): _Rule((0, 3)),
-    (MICROSOFT, "QLinearMul"): _Rule((0, 3)),
-    (MICROSOFT, "SkipSimplifiedLayerNormalization"): _Rule((0, 1), 2, is_one_way=True),
+BROADCASTING: dict[Operator, _Operands] = {
+    **{("", name): _Operands() for name in ELEMENTWISE.split()},
+    **{("", name): _Operands((0, 1), 2) for name in ("MatMul", "MatMulInteger")},
+    **{
+        ("", name): _Operands(is_one_way=True)
+        for name in ("LayerNormalization", "RMSNormalization")
+    },
+    (MICROSOFT, "FusedMatMul"): _Operands((0, 1), 2),
+    (MICROSOFT, "QLinearAdd"): _Operands((0, 3)),
+    (MICROSOFT, "QLinearMul"): _Operands((0, 3)),
+    (MICROSOFT, "SkipSimplifiedLayerNormalization"): _Operands((0, 1), 2, is_one_way=True),
 }
 
 
@@ -45,17 +45,17 @@ class _Axes(NamedTuple):
     named: list[tuple[int, int, int]]  # two operands whose sizes only a name makes equal
 
 
-def doubtful_axes(node: Operation) -> list[tuple[int, int]]:
+def doubtful_axes(node: NodeView) -> list[tuple[int, int]]:
     return _axes_of(node).doubtful
 
 
-def _axes_of(node: Operation) -> _Axes:
+def _axes_of(node: NodeView) -> _Axes:
     operand_types = [None if value is None else value.type for value in node.node.inputs]
-    return _classify_axes(RULES[node.node.operator], *operand_types)
+    return _classify_axes(BROADCASTING[node.node.operator], *operand_types)
 
 
 @lru_cache(maxsize=1024)  # most nodes of a large graph are asked
-def _classify_axes(rule: _Rule, *operand_types: types.ValueType | None) -> _Axes:
+def _classify_axes(rule: _Operands, *operand_types: types.ValueType | None) -> _Axes:
     shapes = {}
     for index, known in enumerate(operand_types):
         if known is not None and index in (rule.operands or [index]):
@@ -77,7 +77,7 @@ def _classify_axes(rule: _Rule, *operand_types: types.ValueType | None) -> _Axes
     return found
 
 
-def unchecked_names(node: Operation) -> list[tuple[Tensor, Tensor, int]]:
+def unchecked_names(node: NodeView) -> list[tuple[Tensor, Tensor, int]]:
     """Return pairs of operands with an axis, if the module has yet to compare those sizes."""
     if not (named := _axes_of(node).named) or not is_used(node.node):
         return []
@@ -85,26 +85,24 @@ def unchecked_names(node: Operation) -> list[tuple[Tensor, Tensor, int]]:
     return [(x, y, i) for x, y, i in pairs if not node.is_checked(sameness(x.shape[i], y.shape[i]))]
 
 
-@decomposition()
-def with_names_checked(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    for first, second, axis in unchecked_names(b.node):
-        assert_namesakes_equal(b, first, axis, second, axis)
-    return b.again(*operands)
-
-
-def _operands(node: Operation) -> dict[int, Tensor]:
-    chosen = RULES[node.node.operator].operands or range(len(node.inputs))
+def _operands(node: NodeView) -> dict[int, Tensor]:
+    chosen = BROADCASTING[node.node.operator].operands or range(len(node.inputs))
     return {index: node.operand(index) for index in chosen if node.has(index)}
 
 
-@decomposition()
-def stretch_operands(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+@workaround(
+    *map(operator_name, BROADCASTING),
+    when=lambda n: bool(doubtful_axes(n)),
+    seen_in=EVERY_BACKEND,
+    wrong="a dynamic size that is 1 at run time does not broadcast",
+)
+def broadcast_dynamic(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     original = _operands(b.node)
-    peers = [original[0]] if RULES[b.node.node.operator].is_one_way else [*original.values()]
+    peers = [original[0]] if BROADCASTING[b.node.node.operator].is_one_way else [*original.values()]
     stretched = dict(original)
     for index, axis in doubtful_axes(b.node):
         stretched[index] = _stretch(b, stretched[index], axis, _common_extent(peers, axis))
-    return b.again(*(stretched.get(index, operand) for index, operand in enumerate(operands)))
+    return b.same_op(*(stretched.get(index, operand) for index, operand in enumerate(operands)))
 
 
 def _common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
@@ -116,11 +114,11 @@ def _common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
     exact = [tensor for tensor in reaching if tensor.shape[axis] == size]
     first, *others = (tensor.extent(axis) for tensor in exact[:1] or reaching)
     for other in others:
-        first = _broadcast_extent(first, other)
+        first = broadcast_extent(first, other)
     return first
 
 
-def _broadcast_extent(first: Extent, second: Extent) -> Extent:
+def broadcast_extent(first: Extent, second: Extent) -> Extent:
     """Not the larger of the two: 1 and 0 give 0."""
     if isinstance(first, int):
         return second if first == 1 else first
@@ -131,42 +129,24 @@ def _stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
     return x.take(b.arange(extent).apply("Min", x.extent(axis) - 1), axis)
 
 
-def unchecked_expansions(node: Operation) -> list[tuple[int, types.Dim, types.Dim]]:
-    """Return each axis, from the end, where an Expand keeps a size only on the word of a name."""
-    wanted = node.builder.contents.vector(node.operand(1).value) or ()
-    pairs = zip(count(-1, -1), reversed(node.x.shape), reversed(wanted), strict=False)
-    return [
-        (axis, own, entry)
-        for axis, own, entry in pairs
-        if common_by_name([own, entry]) is not None
-        and not any(map(node.is_checked, (sameness(own, entry), ("Expand", own, entry))))
-    ]
-
-
-@decomposition("Expand")
-def with_expansion_checked(b: Builder, x: Tensor, shape: Tensor) -> Results:
-    for axis, own, entry in unchecked_expansions(b.node):
-        size, wanted = x.extent(axis), shape.entry(shape.size(0) + axis)
-        if b.node.y.shape[axis] == own:  # which a 1 in the shape keeps, too
-            wanted = b.as_tensor(_broadcast_extent(wanted, size))
-        b.assert_equal(size, wanted, explain_namesakes(own, entry), ("Expand", own, entry))
-    return b.again(x, shape)
-
-
-def expansion_is_doubtful(node: Operation) -> bool:
+def _may_grow(node: NodeView) -> bool:
     pairs = zip(reversed(node.x.shape), reversed(node.y.shape), strict=False)
     return any(sizes.may_stretch(size, result) for size, result in pairs)
 
 
-@decomposition("Expand")
-def expand_exactly(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
+def _has_shorter_shape(n: NodeView) -> bool:
+    return n.operand(1).size(0) < n.x.rank
+
+
+@decomposition(op.Expand, when=_has_shorter_shape)
+def expand_by_every_size(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
     """Expand only the sizes that are statically 1, and name every size of the result."""
     length, result, extents = shape.size(0), x, []
     for axis in range(-max(length, x.rank), 0):
         size = b.node.y.shape[axis]
         own = x.extent(axis) if x.rank >= -axis else 1
         wanted = shape.entry(length + axis) if length >= -axis else 1
-        extent = size if isinstance(size, int) else _broadcast_extent(own, wanted)
+        extent = size if isinstance(size, int) else broadcast_extent(own, wanted)
         if x.rank >= -axis and sizes.may_stretch(x.shape[axis], size):
             result = _stretch(b, result, axis, extent)
         extents.append(result.extent(axis) if isinstance(own, Tensor) else extent)
@@ -174,3 +154,15 @@ def expand_exactly(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
         old != 1 or new == 1 for old, new in zip(x.shape, b.node.y.shape, strict=True)
     )
     return result if is_done else result.expand(extents)
+
+
+@workaround(op.Expand, when=_may_grow, seen_in=EVERY_BACKEND, fails="a dynamic size cannot grow")
+def expand_dynamic(b: Builder, x: Tensor, shape: Tensor) -> Results:
+    return expand_by_every_size.apply(b)
+
+
+FORMS = [
+    form(op.Expand, apart={"expand-shorter-shape": _has_shorter_shape}, promote=True),
+    form(op.Tile, promote=True),
+]
+RULES = [broadcast_dynamic, expand_by_every_size, expand_dynamic]

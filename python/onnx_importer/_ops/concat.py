@@ -1,4 +1,4 @@
-"""Concats that begin alike, and a form that tells them apart.
+"""Concat, and a way to tell apart those that begin alike.
 
 A compiler that builds a Concat by writing one operand after another into a buffer may take the
 first steps of two Concats for the same. It does if their results have one type, and their first
@@ -9,15 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from itertools import count
+from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Operation, Tensor
-from onnx_importer._graph import sizes
-from onnx_importer._graph.nodes import Node, Value
-from onnx_importer._graph.types import innermost
-from onnx_importer._ops.decomposition import decomposition
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._backends.targets import IREE, IREE_AND_LINALG
+from onnx_importer._ir import sizes
+from onnx_importer._ir.nodes import Node, Value
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.types import innermost
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, workaround
 
 # Arithmetic on sizes that torch-mlir moves to scalars, if no vector in it is longer than 16.
 SCALARIZED = """Add Cast Concat ConstantOfShape Div Equal Expand Flatten Gather Identity Mod Mul
@@ -110,7 +113,7 @@ def _is_only_read_as_sizes(value: Value) -> bool:
     return False
 
 
-def spare_length(node: Operation) -> int:
+def spare_length(node: NodeView) -> int:
     """Return how much longer a Concat must be, to differ from each earlier one that begins alike.
 
     Only one along its first axis that is not 1 is built in steps.
@@ -143,8 +146,16 @@ def spare_length(node: Operation) -> int:
     return extra
 
 
-@decomposition("Concat")
-def with_spare_length(b: Builder, *parts: Tensor, axis: int) -> Tensor:
+# iree-stream-elide-async-copies lets the last Concat write into the buffer that both began in.
+# iree-stream-emplace-allocations then moves that write before the other has taken its copy.
+@workaround(
+    op.Concat,
+    when=lambda n: spare_length(n) > 0,
+    seen_in=IREE_AND_LINALG,
+    wrong="two Concats of one type that begin with the same operand share a buffer",
+    repeats=True,
+)
+def concat_shared_beginning(b: Builder, *parts: Tensor, axis: int) -> Tensor:
     """Append zeros, and cut them off again, which copies nothing."""
     extra, extents = spare_length(b.node), parts[0].extents()
     for place, size in enumerate(b.node.y.shape):
@@ -156,3 +167,35 @@ def with_spare_length(b: Builder, *parts: Tensor, axis: int) -> Tensor:
             else extents[place]
         )
     return b.concat([*parts, b.full(extents, 0, parts[0].dtype)], axis).slice(axis, 0, -extra)
+
+
+def sizes_that_must_be_one(node: NodeView) -> list[tuple[int, int]]:
+    """Return each operand and axis, past the batch, whose dynamic size has to match a static 1."""
+    if node.op_type == "Conv":
+        is_single = node.operand(1).shape[1] == 1 and node.attr("group", 1) == 1
+        places = [(0, 1)] if is_single else []
+    else:
+        joined, shape = node.y.axis(node.attr("axis", 1)), node.y.shape
+        units = [axis for axis in range(1, len(shape)) if shape[axis] == 1 and axis != joined]
+        places = [(index, axis) for axis in units for index in range(len(node.inputs))]
+    return [(i, axis) for i, axis in places if not isinstance(node.operand(i).shape[axis], int)]
+
+
+@workaround(
+    op.Concat,
+    op.Conv,
+    when=lambda n: any(n.operand(i).is_computed for i, _ in sizes_that_must_be_one(n)),
+    seen_in=IREE,
+    fails="a dynamic size that has to be 1 here becomes 0 in a Conv of the same tensor",
+)
+def size_deduced_as_one(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    """Unlike a Reshape or a Slice, a Gather says nothing of the size that it reads from."""
+    taken = dict(enumerate(operands))
+    for index, axis in sizes_that_must_be_one(b.node):
+        if (operand := taken[index]) is not None:
+            taken[index] = operand.take([0], axis)
+    return b.same_op(*taken.values())
+
+
+FORMS = [form(op.Concat, axis=ANY, promote=True)]
+RULES = [concat_shared_beginning, size_deduced_as_one]

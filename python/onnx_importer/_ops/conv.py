@@ -8,14 +8,24 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, product
-from onnx_importer._ops.decomposition import Results, decomposition
 from onnx_importer._ops.formulas.quantization import centred, quantize
-from onnx_importer._ops.formulas.windows import Geometry, Taps, Window, find_taps, pad_spatial
+from onnx_importer._ops.formulas.windows import (
+    WINDOWS,
+    Geometry,
+    Taps,
+    Window,
+    find_taps,
+    leaves_input_over,
+    pad_spatial,
+)
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
+from onnx_importer._rewrite.binding import read_group
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
-@decomposition("ConvTranspose")
-def transpose_as_conv(
+@decomposition(op.ConvTranspose)
+def conv_transpose_as_conv(
     b: Builder,
     x: Tensor,  # [batch, inputs, *sizes]
     w: Tensor,  # [inputs, outputs / group, *kernel]
@@ -67,8 +77,8 @@ def _spread(b: Builder, x: Tensor, window: Window) -> Tensor:
     return b.op("Pad", x.unsqueeze(window.axis + 1), pads).reshape(extents)
 
 
-@decomposition("ConvInteger")
-def integer_conv(
+@decomposition(op.ConvInteger)
+def conv_integer_as_conv(
     b: Builder,
     x: Tensor,
     w: Tensor,
@@ -82,7 +92,7 @@ def integer_conv(
     weights = centred(w, None if w_zero_point is None else _by_filter(w_zero_point, 0, w), T.INT32)
     # Conv takes no integers, and floats hold whole numbers exactly only up to 2**24.
     if not w.is_static or math.prod(w.sizes[1:]) * 255 * 255 > 2**24:
-        return by_patches(b, data, weights, None, geometry=geometry, group=group)  # type: ignore[no-any-return]
+        return conv_by_patches(b, data, weights, None, geometry=geometry, group=group)  # type: ignore[no-any-return]
     pads = [geometry.padding(x, window, w.size(window.axis)) for window in geometry.windows(x)]
     return b.op(
         "Conv",
@@ -94,8 +104,8 @@ def integer_conv(
     ).cast(T.INT32)
 
 
-@decomposition("Conv")
-def by_patches(
+@decomposition(op.Conv)
+def conv_by_patches(
     b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, geometry: Geometry, group: int
 ) -> Tensor:
     """Gather each window's elements, and multiply matrices."""
@@ -112,8 +122,8 @@ def by_patches(
     )
 
 
-@decomposition("Conv")
-def without_leftover(
+@decomposition(op.Conv, when=leaves_input_over)
+def conv_without_leftover(
     b: Builder, x: Tensor, w: Tensor, bias: Tensor | None, *, geometry: Geometry, group: int
 ) -> Results:
     """Along an axis with just one window, keep only what that window covers."""
@@ -127,11 +137,11 @@ def without_leftover(
             after = inside - x.extent(window.axis)
         pads.append((before, after))
         strides.append(1 if is_single else window.stride)
-    return b.again(pad_spatial(b, x, pads), w, bias, auto_pad=None, pads=None, strides=strides)
+    return b.same_op(pad_spatial(b, x, pads), w, bias, auto_pad=None, pads=None, strides=strides)
 
 
-@decomposition("Col2Im")
-def columns_to_image(
+@decomposition(op.Col2Im)
+def col2im_by_gather(
     b: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, *, geometry: Geometry
 ) -> Tensor:
     """Each pixel is the sum of what the windows over it hold. One axis at a time is undone."""
@@ -152,8 +162,8 @@ def columns_to_image(
     return result
 
 
-@decomposition("QLinearConv")
-def quantized_conv(
+@decomposition(op.QLinearConv)
+def qlinear_conv_as_conv(
     b: Builder,
     x: Tensor,
     x_scale: Tensor,
@@ -168,7 +178,7 @@ def quantized_conv(
     geometry: Geometry,
     group: int,
 ) -> Tensor:
-    sums = integer_conv(b, x, w, x_zero_point, w_zero_point, geometry=geometry, group=group)
+    sums = conv_integer_as_conv(b, x, w, x_zero_point, w_zero_point, geometry=geometry, group=group)
     biased = sums if bias is None else sums + _by_filter(bias, 1, x)
     real = biased.cast(T.FLOAT) * (x_scale * _by_filter(w_scale, 1, x))
     return quantize(real, y_scale, y_zero_point, y_zero_point.dtype)
@@ -176,3 +186,67 @@ def quantized_conv(
 
 def _by_filter(parameter: Tensor, axis: int, tensor: Tensor) -> Tensor:
     return parameter.along(axis, tensor.rank) if parameter.rank else parameter
+
+
+def _pads_unevenly(n: NodeView) -> bool:
+    geometry = read_group(n, Geometry)
+    return geometry.pads_same or geometry.pads_unevenly
+
+
+def _is_depthwise_or_cut(n: NodeView) -> bool:
+    weights, group = n.operand(1), n.attr("group", 1)
+    for axis in range(2, weights.rank):
+        weights.size(axis)  # neither the lowering nor the rule takes a kernel of dynamic size
+    if _pads_unevenly(n) or n.attr("output_shape"):
+        return True
+    if group > 1 and group == weights.size(0) * weights.size(1):
+        return True
+    padded = (window for window in read_group(n, Geometry).windows(n.x) if window.before)
+    return any(window.before >= window.reach(weights.size(window.axis)) for window in padded)
+
+
+def _has_unlowered_groups(n: NodeView) -> bool:
+    group = n.attr("group", 1)
+    is_depthwise = n.x.shape[1] == n.y.shape[1] == group
+    return bool(group > 1 and (n.x.rank > 4 or not (n.x.is_static or is_depthwise)))
+
+
+def _is_plain_2d(n: NodeView) -> bool:
+    faults = (_has_unlowered_groups, _pads_unevenly, leaves_input_over)
+    return n.x.rank == 4 and not any(fault(n) for fault in faults)
+
+
+def _is_odd_for_integers(n: NodeView) -> bool:
+    if n.op_type == "ConvInteger":
+        return not _is_plain_2d(n) or (n.has(3) and not n.operand(3).is_single)
+    return not _is_plain_2d(n) or (n.has(8) and not n.operand(4).is_single)
+
+
+_CONV_PARTS = {"conv-groups": _has_unlowered_groups, "conv-single-window": leaves_input_over}
+
+
+FORMS = [
+    form(op.Conv, group=ANY, apart=_CONV_PARTS, promote=True, **WINDOWS),
+    form(
+        op.ConvTranspose,
+        group=ANY,
+        output_padding=ANY,
+        output_shape=ANY,
+        apart={"conv-transpose-forms": _is_depthwise_or_cut},
+        promote=True,
+        **WINDOWS,
+    ),
+    form(op.ConvInteger, group=ANY, apart={"conv-integer-forms": _is_odd_for_integers}, **WINDOWS),
+    form(
+        op.QLinearConv, group=ANY, apart={"quantized-conv-forms": _is_odd_for_integers}, **WINDOWS
+    ),
+    form(op.Col2Im, name="partial-lowering", **WINDOWS),
+]
+RULES = [
+    conv_without_leftover,
+    conv_transpose_as_conv,
+    conv_integer_as_conv,
+    conv_by_patches,
+    col2im_by_gather,
+    qlinear_conv_as_conv,
+]

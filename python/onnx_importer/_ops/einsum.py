@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
-from onnx_importer._graph.equations import parse_equation
-from onnx_importer._graph.types import Dim
 from onnx_importer._infer.operators.broadcasting import common_by_name
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ir.equations import parse_equation
+from onnx_importer._ir.types import Dim
 from onnx_importer._ops.formulas.namesakes import assert_namesakes_equal
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, op, product
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 
 class _Term(NamedTuple):
@@ -33,8 +34,8 @@ class _Term(NamedTuple):
         return _Term(self.value.reduce("Sum", axes, keep=False), labels)
 
 
-@decomposition("Einsum")
-def by_products(b: Builder, *operands: Tensor, equation: str) -> Tensor:
+@decomposition(op.Einsum)
+def einsum_as_matmuls(b: Builder, *operands: Tensor, equation: str) -> Tensor:
     try:
         inputs, output = parse_equation(equation, [operand.rank for operand in operands])
     except ValueError as error:
@@ -96,3 +97,7 @@ def _as_matrices(x: Tensor, batch: int, rows: int) -> Tensor:
         return x
     extents, split = x.extents(), batch + rows
     return x.reshape([*extents[:batch], product(extents[batch:split]), product(extents[split:])])
+
+
+FORMS = [form(op.Einsum, name="einsum-forms", equation=ANY)]
+RULES = [einsum_as_matmuls]

@@ -13,10 +13,11 @@ import numpy as np
 from numpy.polynomial import hermite
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops.angles import largest_magnitude, within_a_turn
-from onnx_importer._ops.decomposition import decomposition
-from onnx_importer._ops.elementwise import expm1, log1p, polynomial
+from onnx_importer._ops.elementwise import expm1_by_series, log1p_by_series, polynomial
+from onnx_importer._rewrite import Builder, Tensor
+from onnx_importer._rewrite.forms import form
+from onnx_importer._rewrite.rules import Results, decomposition
 
 _ERF_STEP, _ERF_REACH, _ERF_TERMS = 0.125, 6, 11
 
@@ -94,13 +95,13 @@ def _signed(magnitude: Tensor, like: Tensor) -> Tensor:
 
 
 def _tanh(b: Builder, x: Tensor) -> Tensor:
-    less_one = expm1(b, x.apply("Abs") * -2)
+    less_one = expm1_by_series(b, x.apply("Abs") * -2)
     return _signed(-less_one / (less_one + 2), x)
 
 
 def _sinh(b: Builder, x: Tensor) -> Tensor:
     root = (x.apply("Abs") / 2).apply("Exp")
-    return _signed(root * expm1(b, x.apply("Abs") * -2) * -0.5 * root, x)
+    return _signed(root * expm1_by_series(b, x.apply("Abs") * -2) * -0.5 * root, x)
 
 
 def _cosh(b: Builder, x: Tensor) -> Tensor:
@@ -110,22 +111,17 @@ def _cosh(b: Builder, x: Tensor) -> Tensor:
 
 def _asinh(b: Builder, x: Tensor) -> Tensor:
     size = x.apply("Abs")
-    near = log1p(b, size + size * size / ((size * size + 1).apply("Sqrt") + 1))
+    near = log1p_by_series(b, size + size * size / ((size * size + 1).apply("Sqrt") + 1))
     return _signed((size > 1e9).where(size.apply("Log") + math.log(2), near), x)
 
 
-@decomposition("Asinh")
-def asinh_of_magnitude(b: Builder, x: Tensor) -> Tensor:
-    return _asinh(b, x.widened()).cast(x.dtype)
-
-
 def _acosh(b: Builder, x: Tensor) -> Tensor:
-    near = log1p(b, x - 1 + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt"))
+    near = log1p_by_series(b, x - 1 + (x - 1).apply("Sqrt") * (x + 1).apply("Sqrt"))
     return (x > 1e9).where(x.apply("Log") + math.log(2), near)
 
 
 def _softplus(b: Builder, x: Tensor) -> Tensor:
-    return (x < 0).where(0, x) + log1p(b, (-x.apply("Abs")).apply("Exp"))  # type: ignore[no-any-return]
+    return (x < 0).where(0, x) + log1p_by_series(b, (-x.apply("Abs")).apply("Exp"))  # type: ignore[no-any-return]
 
 
 _FORMULAS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
@@ -134,7 +130,7 @@ _FORMULAS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
     "Asin": lambda _, x: (x / ((1 - x) * (1 + x)).apply("Sqrt")).apply("Atan"),
     "Asinh": _asinh,
     "Atan": _atan,
-    "Atanh": lambda b, x: (log1p(b, x) - log1p(b, -x)) / 2,
+    "Atanh": lambda b, x: (log1p_by_series(b, x) - log1p_by_series(b, -x)) / 2,
     "Cos": lambda b, x: _sin(b, x, 1),
     "Cosh": _cosh,
     "Erf": _erf,
@@ -148,9 +144,21 @@ _FORMULAS: dict[str, Callable[[Builder, Tensor], Tensor]] = {
     "Tan": lambda _, x: x.apply("Sin") / x.apply("Cos"),
     "Tanh": _tanh,
 }
-NAMES = " ".join(_FORMULAS)
 
 
-@decomposition(NAMES)
-def by_formula(b: Builder, x: Tensor) -> Tensor:
-    return _FORMULAS[b.node.op_type](b, x.widened()).cast(x.dtype)
+_BASIS = ("Atan", "Cos", "Erf", "Exp", "Log", "Sin", "Tan")
+_NEAR_LIMITS = ("Acos", "Acosh", "Asin", "Asinh", "Atanh", "Cosh", "Mish", "Sinh", "Softplus")
+
+
+@decomposition(*_FORMULAS, when=lambda n: n.x.dtype == T.DOUBLE or n.op_type not in _BASIS)
+def function_by_formula(b: Builder, x: Tensor) -> Tensor:
+    return _FORMULAS[b.node.op_type](b, x.promoted()).cast(x.dtype)
+
+
+@decomposition(*_NEAR_LIMITS, for_extremes=True)
+def function_without_overflow(b: Builder, x: Tensor) -> Results:
+    return function_by_formula.apply(b)
+
+
+FORMS = [form(*_FORMULAS, promote=True)]
+RULES = [function_by_formula, function_without_overflow]

@@ -6,21 +6,23 @@ from fractions import Fraction
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Operation, Tensor
-from onnx_importer._graph import sizes
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._ir import sizes
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import workaround
 
 _MAX_STEPS = 8
 _MAX_FACTOR = 1024
 _MAX_EXACT = 1 << 24  # past which floats round, and so give another result than integers
 
 
-def float_steps(cast: Operation) -> tuple[Tensor, list[tuple[str, Fraction]]] | None:
+def float_steps(cast: NodeView) -> tuple[Tensor, list[tuple[str, Fraction]]] | None:
     """Return a size, and the steps from it to the Cast's operand, if each is exact in floats."""
     steps: list[tuple[str, Fraction]] = []
     value = cast.x
     while len(steps) < _MAX_STEPS and value.dtype in (T.FLOAT, T.DOUBLE):
-        if (node := value.made_by("Cast", "Ceil", "Floor", "Mul", "Div")) is None:
+        if (node := value.producer("Cast", "Ceil", "Floor", "Mul", "Div")) is None:
             return None
         if node.op_type in ("Mul", "Div") and (factor := _factor(node.operand(1))) is not None:
             steps.append(("Mul", factor if node.op_type == "Mul" else 1 / factor))
@@ -48,8 +50,19 @@ def _factor(constant: Tensor) -> Fraction | None:
     return factor if max(factor.as_integer_ratio()) <= _MAX_FACTOR else None
 
 
-@decomposition("Cast", neutral={"to": ANY_VALUE, "saturate": ANY_VALUE})
-def in_integers(b: Builder, x: Tensor) -> Tensor:
+def _rounds_size(n: NodeView) -> bool:
+    is_small = n.y.dtype == T.INT64 and n.y.is_static and n.y.rank <= 1
+    return is_small and not n.y.is_known and float_steps(n) is not None
+
+
+@workaround(
+    op.Cast,
+    when=_rounds_size,
+    seen_in=EVERY_BACKEND,
+    fails="sizes cannot be followed through floats",
+    neutral={"to": ANY, "saturate": ANY},
+)
+def sizes_through_floats(b: Builder, x: Tensor) -> Tensor:
     if (found := float_steps(b.node)) is None:
         raise DeclinedError("its operand is no multiple of a size")
     size, scale = found[0], Fraction(1)
@@ -73,3 +86,6 @@ def _assert_exact(b: Builder, size: Tensor) -> None:
             number = size.entry(index) if size.rank else size
             why = "a size is over 2^24, which the model's arithmetic in floats would round"
             b.assert_equal(number // (_MAX_EXACT + 1), 0, why, fact)
+
+
+RULES = [sizes_through_floats]

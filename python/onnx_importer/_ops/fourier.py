@@ -8,15 +8,16 @@ from collections.abc import Callable
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, Tensor, is_number, product
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._rewrite import Builder, Extent, Tensor, is_number, op, product
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 _DIRECT_LENGTH = 512  # up to which one product is quickest
 _Complex = list[Tensor]  # the real part and, unless that is all, the imaginary one
 
 
-@decomposition("DFT", since=20)
-def dft(
+@decomposition(op.DFT, since=20)
+def dft_as_matmuls(
     b: Builder,
     x: Tensor,
     dft_length: Tensor | None,
@@ -26,7 +27,7 @@ def dft(
     onesided: int,
 ) -> Tensor:
     along = x.axis(-2 if axis is None else axis.as_int())
-    signal = x.widened().move_axis(along, -2)
+    signal = x.promoted().move_axis(along, -2)
     makes_real = inverse and onesided
     length = (x.extent(along) - 1) * 2 if makes_real else x.extent(along)
     if dft_length is not None:
@@ -43,8 +44,8 @@ def dft(
     return (result.slice(-1, 0, 1) if makes_real else result).move_axis(-2, along).cast(x.dtype)
 
 
-@decomposition("STFT")
-def stft(
+@decomposition(op.STFT)
+def stft_as_matmuls(
     b: Builder,
     signal: Tensor,  # [batch, samples, parts], or without the last axis if it is real
     frame_step: Tensor,
@@ -53,7 +54,7 @@ def stft(
     *,
     onesided: int,
 ) -> Tensor:
-    x = (signal if signal.rank == 3 else signal.unsqueeze(2)).widened()
+    x = (signal if signal.rank == 3 else signal.unsqueeze(2)).promoted()
     length = x.extent(1) if frame_length is None else _as_extent(frame_length)
     length, step = length if window is None else window.extent(0), _as_extent(frame_step)
     frames = b.node.y.shape[1]
@@ -133,3 +134,7 @@ def _multiply(x: _Complex, y: _Complex, times: Callable[[Tensor, Tensor], Tensor
     if len(x) == 2:
         real, imaginary = real - times(x[1], y[1]), imaginary + times(x[1], y[0])
     return [real, imaginary]
+
+
+FORMS = [form(op.DFT, op.STFT, name="fourier-transform", inverse=ANY, onesided=ANY)]
+RULES = [dft_as_matmuls, stft_as_matmuls]

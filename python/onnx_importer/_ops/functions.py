@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._graph import types
-from onnx_importer._graph.from_proto import GraphReader
-from onnx_importer._graph.nodes import Operator, Value
-from onnx_importer._graph.to_proto import nodes_to_proto
-from onnx_importer._ops.decomposition import Results, decomposition
-from onnx_importer._opsets.upgrades import upgrade_nodes
-from onnx_importer._proto.constants import normalize_constant, use_raw_data
-from onnx_importer._proto.graphs import walk_nodes
-from onnx_importer._proto.instantiate import instantiate
-from onnx_importer._proto.names import UniqueNames
-from onnx_importer._proto.schemas import find_schema
-from onnx_importer._reporting.errors import one_line
+from onnx_importer._ir import types
+from onnx_importer._ir.from_proto import GraphReader
+from onnx_importer._ir.nodes import Operator, Value
+from onnx_importer._ir.proto.constants import normalize_constant, use_raw_data
+from onnx_importer._ir.proto.graphs import walk_nodes
+from onnx_importer._ir.proto.instantiate import instantiate
+from onnx_importer._ir.proto.names import UniqueNames
+from onnx_importer._ir.proto.schemas import find_schema
+from onnx_importer._ir.to_proto import nodes_to_proto
+from onnx_importer._read.opsets.upgrades import upgrade_nodes
+from onnx_importer._rewrite import Builder, DeclinedError, NeedsOpsetError, Tensor
+from onnx_importer._rewrite.rules import Kind, Results, decomposition
+from onnx_importer._support.errors import one_line
+
+_MOST_BODIES = 18  # the opset in which most activations became functions
 
 
 def has_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
@@ -29,7 +32,14 @@ def has_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
     return schema is not None and bool(schema.has_function or schema.has_context_dependent_function)
 
 
-@decomposition(since=1, only_if=has_body)
+def _is_worth_expanding(operator: Operator, opsets: Mapping[str, int]) -> bool:
+    """Range's cannot be typed, CastLike's is no simpler, and a reduction's may lose its axes."""
+    return not operator[1].startswith(("CastLike", "Range", "Reduce")) and has_body(
+        operator, opsets
+    )
+
+
+@decomposition(since=1, only_if=_is_worth_expanding)
 def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     model, node = b.sweep.model, b.node.node
     opset = model.opsets[node.domain]
@@ -89,3 +99,17 @@ def _body(
     if not function.node:
         raise DeclinedError(f"onnx gives no function body for this form of {call.op_type}")
     return function
+
+
+def _gains_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
+    is_older = not operator[0] and opsets[""] < _MOST_BODIES and not has_body(operator, opsets)
+    return is_older and _is_worth_expanding(operator, {"": _MOST_BODIES})
+
+
+@decomposition(since=1, only_if=_gains_body, keeps_node=True)
+def newer_function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    raise NeedsOpsetError(_MOST_BODIES)
+
+
+expand_functions = replace(function_body, id="expand-functions", kind=Kind.CANONICALIZATION)
+RULES = [expand_functions, function_body, newer_function_body]

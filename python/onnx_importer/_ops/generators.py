@@ -1,18 +1,56 @@
-"""Operators that make a tensor out of sizes and a few numbers."""
+"""Operators that make a tensor out of sizes, a few numbers, or chance."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._ir import sizes
+from onnx_importer._ir.tensors.arrays import to_array
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.types import Dim
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY, by_result, form
+from onnx_importer._rewrite.rules import canonicalization, decomposition, workaround
+from onnx_importer._rewrite.view import is_float, is_integer
 
 
-@decomposition("Range")
-def by_counting(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    start, limit, delta = start.scalar(), limit.scalar(), delta.scalar()
+def _has_doubtful_count(n: NodeView) -> bool:
+    """The lowering's count is ONNX Runtime's where no step of it rounds."""
+    if n.x.dtype not in (T.FLOAT, T.DOUBLE):
+        return False
+    start, limit, delta = (operand.known for operand in n.operands)
+    if start is None or delta is None or start % 1 or delta % 1:
+        return True
+    if limit is not None:
+        return bool(limit % 1) or n.y.shape == (0,)
+    cast = n.operand(1).producer("Cast")
+    size = None if cast is None else _entry(cast.x, n)
+    counts_up_to_size = size is not None and sizes.at_least(size, 0) and start == 0 < delta
+    return n.x.dtype == T.DOUBLE or not counts_up_to_size
+
+
+def _entry(x: Tensor, n: NodeView) -> Dim:
+    return (n.builder.contents.vector(x.value) or (None,))[0]
+
+
+def _may_run_backwards(n: NodeView) -> bool:
+    if not DTYPES[n.x.dtype].is_integer or n.y.value.is_vouched:
+        return False
+    start, limit, delta = (_entry(operand, n) for operand in n.operands)
+    if start is None or limit is None or not isinstance(delta, int):
+        return True
+    return not (sizes.at_least(limit, start) if delta > 0 else sizes.at_least(start, limit))
+
+
+@decomposition(op.Range, when=is_float)
+def range_by_counting(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    start, limit, delta = (number.scalar().promoted() for number in (start, limit, delta))
     count = b.node.y.size(0) if b.node.y.is_static else _count(limit - start, delta)
-    return b.arange(count).cast(start.dtype) * delta + start
+    return (b.arange(count).cast(start.dtype) * delta + start).cast(b.node.y.dtype)
 
 
 def _count(distance: Tensor, delta: Tensor) -> Tensor:
@@ -26,8 +64,13 @@ def _count(distance: Tensor, delta: Tensor) -> Tensor:
     return (quotient > 0).where(count, 0)
 
 
-@decomposition("Range")
-def without_negative_count(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+@workaround(
+    op.Range,
+    when=_may_run_backwards,
+    seen_in=EVERY_BACKEND,
+    fails="a negative count overruns the result's buffer",
+)
+def range_backwards(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """For integers. A Range that ends before it starts is made to end where it starts."""
     if b.node.y.shape == (0,):
         return start.like([])
@@ -43,36 +86,32 @@ def without_negative_count(b: Builder, start: Tensor, limit: Tensor, delta: Tens
     return b.op("Range", start, end, delta).vouched()
 
 
-@decomposition("EyeLike", neutral={"dtype": ANY_VALUE})
-def by_comparison(b: Builder, x: Tensor, *, k: int) -> Tensor:
+@decomposition(op.EyeLike, neutral={"dtype": ANY})
+def eye_like_by_comparison(b: Builder, x: Tensor, *, k: int) -> Tensor:
     rows, columns = (b.arange(x.extent(axis)).along(axis, 2) for axis in (0, 1))
     return (rows + k).equals(columns).cast(b.node.y.dtype)
 
 
-@decomposition("Trilu", since=14)
-def triangle(b: Builder, x: Tensor, k: Tensor | None, *, upper: int) -> Tensor:
+@decomposition(op.Trilu, since=14)
+def trilu_as_where(b: Builder, x: Tensor, k: Tensor | None, *, upper: int) -> Tensor:
     diagonal = b.arange(x.extent(-1)) - b.arange(x.extent(-2)).unsqueeze(1)
     edge = b.const(0) if k is None else k.scalar()
     is_cleared = diagonal < edge if upper else diagonal > edge
     return x & ~is_cleared if x.dtype == T.BOOL else is_cleared.where(0, x)
 
 
-@decomposition("OneHot")
-def one_hot(b: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
+@decomposition(op.OneHot)
+def one_hot_by_comparison(
+    b: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int
+) -> Tensor:
     y, given = b.node.y, indices.cast(T.INT64).unsqueeze(axis)
-    count = y.size(axis)
+    count = y.size(axis) if isinstance(y.shape[axis], int) else depth.scalar().cast(T.INT64)
     is_hot = (given < 0).where(given + count, given).equals(b.arange(count).along(axis, y.rank))
     return is_hot.where(values.entry(1), values.entry(0))
 
 
-@decomposition("Hardmax")
-def mark_largest(b: Builder, x: Tensor, *, axis: int) -> Tensor:
-    places = b.arange(x.extent(axis)).along(axis, x.rank)
-    return b.op("ArgMax", x, axis=x.axis(axis)).equals(places).cast(x.dtype)
-
-
-@decomposition("MelWeightMatrix", neutral={"output_datatype": ANY_VALUE})
-def mel_triangles(
+@decomposition(op.MelWeightMatrix, neutral={"output_datatype": ANY})
+def mel_matrix_by_formula(
     b: Builder, bands: Tensor, length: Tensor, rate: Tensor, lowest: Tensor, highest: Tensor
 ) -> Tensor:
     """Each band is a triangle over three neighbouring points, evenly spaced on the mel scale."""
@@ -92,3 +131,87 @@ def mel_triangles(
     )
     weights = bins.equals(centre).where(1, ((bins > left) & (bins < right)).where(slope, 0))
     return weights.cast(b.node.y.dtype)
+
+
+@decomposition(op.Multinomial, neutral={"dtype": (T.INT32, T.INT64)})
+def multinomial_by_gumbel_noise(
+    b: Builder, logits: Tensor, *, sample_size: int, seed: float | None = None
+) -> Tensor:
+    scores = logits.cast(T.FLOAT).unsqueeze(1)
+    spread = scores.expand([logits.extent(0), sample_size, logits.extent(1)])
+    uniform = spread.apply("RandomUniformLike", seed=seed).clamp(1e-12, 1 - 1e-7)
+    noisy = scores - (-uniform.apply("Log")).apply("Log")
+    return noisy.apply("ArgMax", axis=2, keepdims=0).cast(b.node.y.dtype)
+
+
+@decomposition(op.ConstantOfShape, when=lambda n: n.attr("value") is not None)
+def constant_of_shape_as_expand(b: Builder, shape: Tensor, *, value: T) -> Tensor:
+    return b.op("Expand", b.const(to_array(value).reshape(()), value.data_type), shape)
+
+
+_RANDOM = (
+    op.Bernoulli,
+    op.RandomNormal,
+    op.RandomNormalLike,
+    op.RandomUniform,
+    op.RandomUniformLike,
+)
+_DISTRIBUTION: dict[str, Any] = dict.fromkeys(
+    ("dtype", "high", "low", "mean", "scale", "shape"), ANY
+)
+
+
+@canonicalization(
+    *_RANDOM,
+    when=lambda n: n.attr("seed") is not None,
+    fails="there can be no seed",
+    since=1,
+    in_place=True,
+)
+def random_seed(_: NodeView) -> dict[str, None]:
+    """No seed would give ONNX Runtime's numbers."""
+    return {"seed": None}
+
+
+def _has_other_coefficients(n: NodeView) -> bool:
+    given = n.attr("alpha", 0.54), n.attr("beta", 0.46)
+    is_hamming = n.op_type == "HammingWindow" and n.opset >= 29
+    return is_hamming and not np.allclose(given, (25 / 46, 21 / 46), 1e-6, 0)
+
+
+FORMS = [
+    form(op.Range, apart={"range-of-floats": _has_doubtful_count}, promote=is_integer),
+    form(op.ConstantOfShape, value=ANY, typed_by=by_result),
+    form(
+        op.OneHot,
+        axis=ANY,
+        where=lambda n: {n.x.dtype, n.operand(1).dtype} <= {T.INT32, T.INT64},
+        typed_by=by_result,
+    ),
+    form(op.Trilu, upper=ANY),
+    form(
+        op.BlackmanWindow,
+        op.HammingWindow,
+        op.HannWindow,
+        alpha=ANY,
+        beta=ANY,
+        output_datatype=ANY,
+        periodic=ANY,
+        apart={"hamming-coefficients": _has_other_coefficients},
+        typed_by=by_result,
+    ),
+    form(op.MelWeightMatrix, output_datatype=ANY, typed_by=by_result),
+    form(*_RANDOM, typed_by=by_result, **_DISTRIBUTION),
+    form(op.Multinomial, name="multinomial-logits", dtype=ANY, sample_size=ANY, seed=ANY),
+]
+RULES = [
+    range_by_counting,
+    range_backwards,
+    eye_like_by_comparison,
+    trilu_as_where,
+    one_hot_by_comparison,
+    mel_matrix_by_formula,
+    multinomial_by_gumbel_noise,
+    constant_of_shape_as_expand,
+    random_seed,
+]

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import itertools
+from functools import reduce
 from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._graph import types
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ir import types
 from onnx_importer._ops.formulas.interpolation import cubic_weights
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, op
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 
 class _Tap(NamedTuple):
     position: Tensor
     weight: Tensor
+    is_outside: Tensor  # so that it counts as 0, even beside an infinity
 
 
-@decomposition("GridSample")
-def as_gather(
+@decomposition(op.GridSample)
+def grid_sample_as_gather(
     b: Builder,
     x: Tensor,  # [batch, channels, *sizes]
     grid: Tensor,  # [batch, *new sizes, coordinates]
@@ -29,8 +32,8 @@ def as_gather(
     padding_mode: str,
 ) -> Tensor:
     batch, channels, *extents = x.extents()
-    points = grid.widened().reshape([batch, 1, -1, len(extents)])
-    flat = x.widened().reshape([batch, channels, -1])
+    points = grid.promoted().reshape([batch, 1, -1, len(extents)])
+    flat = x.promoted().reshape([batch, channels, -1])
     # A point's coordinates are in the reverse order of the axes.
     coordinates = [points.take(index, 3) for index in reversed(range(len(extents)))]
     taps = [
@@ -39,19 +42,22 @@ def as_gather(
     ]
     terms = []
     for corner in itertools.product(*taps):
-        index, weight = corner[0]
+        index, weight, _ = corner[0]
         for tap, extent in zip(corner[1:], extents[1:], strict=True):
             index, weight = index * extent + tap.position, weight * tap.weight
         picked = b.op("GatherElements", flat, index.expand([1, channels, 1]), axis=2)
-        terms.append(picked * weight.cast(flat.dtype))
+        is_outside = reduce(Tensor.__or__, (tap.is_outside for tap in corner))
+        terms.append(is_outside.where(0, picked * weight.cast(flat.dtype)))
     total = sum(terms[1:], terms[0])
     return total.reshape([batch, channels, *grid.extents()[1:-1]]).cast(x.dtype)
 
 
-@decomposition("AffineGrid")
-def affine_grid(b: Builder, theta: Tensor, size: Tensor, *, align_corners: int) -> Tensor:
+@decomposition(op.AffineGrid)
+def affine_grid_by_formula(
+    b: Builder, theta: Tensor, size: Tensor, *, align_corners: int
+) -> Tensor:
     """Each point is the matrices' last column, plus each other column times a coordinate."""
-    count, matrices = size.size(0) - 2, theta.widened()
+    count, matrices = size.size(0) - 2, theta.promoted()
     if count < 1 or types.contradicts(theta.type, types.TensorType(0, (None, count, count + 1))):
         raise InvalidNodeError("its matrices do not fit its size")
     columns = [
@@ -72,6 +78,8 @@ def _taps(relative: Tensor, size: Tensor, mode: str, padding: str, aligns: int) 
     span = length - 1 + 2 * margin
     position = (relative + 1) * span / 2 - margin
 
+    never = size < 0
+
     def reflected(value: Tensor) -> Tensor:
         period = (span * 2).apply("Max", 1)
         folded = value + margin - ((value + margin) / period).apply("Floor") * period
@@ -79,8 +87,8 @@ def _taps(relative: Tensor, size: Tensor, mode: str, padding: str, aligns: int) 
 
     def tap(place: Tensor, weight: Tensor) -> _Tap:
         inside = (reflected(place) if padding == "reflection" else place).clamp(0, length - 1)
-        weight = inside.equals(place).where(weight, 0) if padding == "zeros" else weight
-        return _Tap(inside.apply("Round").cast(T.INT64), weight)
+        is_outside = ~inside.equals(place) if padding == "zeros" else never
+        return _Tap(inside.apply("Round").cast(T.INT64), weight, is_outside)
 
     if mode == "nearest":
         position = reflected(position) if padding == "reflection" else position
@@ -91,3 +99,9 @@ def _taps(relative: Tensor, size: Tensor, mode: str, padding: str, aligns: int) 
         weight = 1 - distance if mode == "linear" else cubic_weights(distance, -0.75)
         taps.append(tap(base + offset, weight))
     return taps
+
+
+FORMS = [
+    form(op.GridSample, name="grid-sample-forms", align_corners=ANY, mode=ANY, padding_mode=ANY)
+]
+RULES = [grid_sample_as_gather, affine_grid_by_formula]

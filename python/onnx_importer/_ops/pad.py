@@ -1,13 +1,33 @@
-"""Pad."""
+"""Pad and CenterCropPad."""
 
 from __future__ import annotations
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition, unsupported
+from typing import Any
+
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._ir import sizes
+from onnx_importer._ops.formulas.axes import named_axes, per_axis
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
-@decomposition("Pad")
-def as_gather(
+def _has_run_time_axes(n: NodeView) -> bool:
+    return n.has(3) and not n.operand(3).is_known
+
+
+@decomposition(op.Pad, when=_has_run_time_axes)
+def pad_every_axis(
+    b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor, **attributes: Any
+) -> Results:
+    named, count = named_axes(b, axes, data.rank), axes.size(0)
+    sides = [per_axis(named, pads.slice(0, start, start + count), 0) for start in (0, count)]
+    return b.same_op(data, b.concat(sides, 0), fill)
+
+
+@decomposition(op.Pad, when=lambda n: n.attr("mode", "constant") != "constant")
+def pad_as_gather(
     b: Builder,
     data: Tensor,
     pads: Tensor,
@@ -34,8 +54,15 @@ def as_gather(
     return result
 
 
-@decomposition("Pad")
-def with_cuts_apart(
+def _may_cut(n: NodeView) -> bool:
+    if n.y.value.is_vouched:
+        return False
+    pads = n.builder.contents.vector(n.operand(1).value) if n.has(1) else n.attr("pads", ())
+    return pads is None or not all(pad is not None and sizes.at_least(pad, 0) for pad in pads)
+
+
+@workaround(op.Pad, when=_may_cut, seen_in=EVERY_BACKEND, fails="the amounts cannot be negative")
+def pad_negative(
     b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None, *, mode: str
 ) -> Tensor:
     """Slice off the negative amounts. In constant mode, a cut may reach into the padding."""
@@ -52,7 +79,7 @@ def with_cuts_apart(
         return x
 
     def grow(x: Tensor, by: Tensor) -> Tensor:
-        return x if by.is_known and not any(by.ints()) else b.again(x, by, fill, axes)[0]
+        return x if by.is_known and not any(by.ints()) else b.same_op(x, by, fill, axes)[0]
 
     if mode != "constant":
         return grow(cut(data), pads.apply("Max", 0))
@@ -66,13 +93,13 @@ def with_cuts_apart(
     return grow(kept, b.concat([before, room - before], 0))
 
 
-@decomposition("Pad")
-def fill_by_mask(
+@decomposition(op.Pad, when=lambda n: n.attr("mode", "constant") == "constant")
+def pad_by_mask(
     b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor | None, *, mode: str
 ) -> Tensor:
     """For a result of static sizes, whatever the amounts on each side."""
-    if mode != "constant" or 0 in data.sizes:
-        raise unsupported(b.node, f"the mode {mode}" if mode != "constant" else "empty data")
+    if 0 in data.sizes:
+        raise unsupported(b.node, "empty data")
     result, filler = data, data.like(0) if fill is None else fill.scalar()
     for position, axis in enumerate(range(data.rank) if axes is None else axes.ints()):
         source = b.arange(b.node.y.size(axis)) - pads.entry(position)
@@ -91,3 +118,42 @@ def _folded(source: Tensor, size: Tensor, mode: str) -> Tensor:
     period = (size * 2 - 2).apply("Max", 1)
     source = source.apply("Mod", period)
     return source.apply("Min", period - source)
+
+
+def _pads_more_than_borders(n: NodeView) -> bool:
+    mode = n.attr("mode", "constant")
+    if mode == "constant":
+        return False
+    if mode == "wrap" or n.has(3) or n.x.rank not in (3, 4) or not n.x.is_static:
+        return True
+    # The lowerings pad at most the last two axes, of a tensor that has one or two more.
+    pads = n.operand(1).ints() if n.has(1) else n.attr("pads", ())
+    return min(pads, default=0) < 0 or any((*pads[:2], *pads[n.x.rank :][:2]))
+
+
+def _mirrors_one_axis(n: NodeView) -> bool:
+    """Its kernel reads backwards, and so cannot be cut into tiles narrower than the border."""
+    if n.attr("mode", "constant") != "reflect":
+        return False
+    pads = n.operand(1).ints() if n.has(1) else n.attr("pads", ())
+    return sum(any(pads[axis :: n.x.rank]) for axis in range(n.x.rank)) == 1
+
+
+def _is_uneven_crop(n: NodeView) -> bool:
+    return not (n.x.is_static and n.operand(1).is_known) or n.attr("axes") is not None
+
+
+_PARTS = {
+    "pad-run-time-axes": _has_run_time_axes,
+    "pad-copying-modes": _pads_more_than_borders,
+    "pad-mirrored-row": _mirrors_one_axis,
+}
+_PADDING: dict[str, Any] = {"pads": ANY, "value": ANY, "apart": _PARTS}
+
+
+FORMS = [
+    form(op.Pad, promote=True, **_PADDING),
+    form(op.Pad, name="pad-from-data", mode=["edge", "reflect", "wrap"], **_PADDING),
+    form(op.CenterCropPad, axes=ANY, apart={"center-crop-pad-dynamic": _is_uneven_crop}),
+]
+RULES = [pad_every_axis, pad_as_gather, pad_negative, pad_by_mask]

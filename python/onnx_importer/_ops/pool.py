@@ -5,16 +5,30 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from onnx_importer._builder import END, Builder, Tensor, product
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
-from onnx_importer._ops.formulas.windows import Geometry, find_taps, pad_spatial
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG
+from onnx_importer._ops.formulas.windows import (
+    WINDOWS,
+    Geometry,
+    find_taps,
+    has_dynamic_extent,
+    leaves_input_over,
+    pad_spatial,
+)
+from onnx_importer._ops.long_sums import HALF_SUM, LONG_SUM
+from onnx_importer._rewrite import END, Builder, NodeView, Tensor, op, product
+from onnx_importer._rewrite.binding import read_group, unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
+from onnx_importer._rewrite.view import is_float, is_integer
+
+_WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}  # which operand
 
 
-@decomposition("AveragePool")
-def average_pool(
+@decomposition(op.AveragePool)
+def average_pool_by_gather(
     b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int, count_include_pad: int
 ) -> Tensor:
-    result = x.widened()
+    result = x.promoted()
     for window in geometry.windows(x):
         taps = find_taps(b, x, geometry, window, ceil_mode)
         counted = taps.is_padded if count_include_pad else taps.is_real
@@ -23,20 +37,22 @@ def average_pool(
     return result.cast(x.dtype)
 
 
-@decomposition("LpPool")
-def lp_pool(b: Builder, x: Tensor, *, geometry: Geometry, p: int, ceil_mode: int = 0) -> Tensor:
+@decomposition(op.LpPool)
+def lp_pool_by_gather(
+    b: Builder, x: Tensor, *, geometry: Geometry, p: int, ceil_mode: int = 0
+) -> Tensor:
     if p < 1:
         raise unsupported(b.node, f"p = {p}")
-    result = x.widened().apply("Abs").apply("Pow", p)
+    result = x.promoted().apply("Abs").apply("Pow", p)
     for window in geometry.windows(x):
         result = find_taps(b, x, geometry, window, ceil_mode).reduce(result, "Sum", 0)
     return result.apply("Pow", 1 / p).cast(x.dtype)
 
 
-@decomposition("MaxPool", neutral={"storage_order": [0]})
-def max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
+@decomposition(op.MaxPool, neutral={"storage_order": [0]})
+def max_pool_by_gather(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
     """Of equal elements, the indices name the first. Taking the last axis first finds that."""
-    result, total = x.widened(), product(x.extents())
+    result, total = x.promoted(), product(x.extents())
     indices = None if b.node.result(1) is None else b.arange(total).reshape(x.extents())
     for window in reversed(geometry.windows(x)):
         taps = find_taps(b, x, geometry, window, ceil_mode)
@@ -49,8 +65,23 @@ def max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Re
     return [result.cast(x.dtype), indices]
 
 
-@decomposition("MaxPool", neutral={"storage_order": ANY_VALUE})
-def pad_then_max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
+def _has_uneven_borders(n: NodeView) -> bool:
+    geometry = read_group(n, Geometry)
+    return geometry.pads_same or geometry.pads_unevenly or n.attr("ceil_mode", 0) != 0
+
+
+@decomposition(op.MaxPool, when=is_integer)
+def max_pool_in_float(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    pooled, *indices = b.same_op(x.promoted())
+    return [pooled.cast(x.dtype), *indices]
+
+
+@decomposition(
+    op.MaxPool,
+    when=lambda n: _has_uneven_borders(n) and not leaves_input_over(n),
+    neutral={"storage_order": ANY},
+)
+def max_pool_padded_first(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: int) -> Results:
     """Rounding up is the same as more padding at the end, but never a whole window's worth."""
     if b.node.result(1) is not None:
         raise unsupported(b.node, "indices")
@@ -60,15 +91,25 @@ def pad_then_max_pool(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mode: i
         if ceil_mode and isinstance(after, int) and not geometry.pads_same:
             after = min(after + window.stride - 1, window.reach(kernel) - 1)
         pads.append((before, after))
-    padded = pad_spatial(b, x.widened(), pads, -math.inf)
-    pooled: Tensor = b.again(padded, auto_pad=None, pads=None, ceil_mode=None)[0]
+    padded = pad_spatial(b, x.promoted(), pads, -math.inf)
+    pooled: Tensor = b.same_op(padded, auto_pad=None, pads=None, ceil_mode=None)[0]
     return pooled.cast(x.dtype)
 
 
-@decomposition("MaxPool")
-def with_global_indices(b: Builder, x: Tensor, *, storage_order: int, **attributes: Any) -> Results:
+def _numbers_across_planes(n: NodeView) -> bool:
+    has_planes = n.result(1) is not None and n.x.shape[:2] != (1, 1)
+    return has_planes or n.attr("storage_order", 0) != 0
+
+
+@workaround(
+    op.MaxPool,
+    when=_numbers_across_planes,
+    seen_in=EVERY_BACKEND,
+    wrong="the indices count by row, and within each plane",
+)
+def max_pool_indices(b: Builder, x: Tensor, *, storage_order: int, **attributes: Any) -> Results:
     """Work the indices out from ones that count by row, and need only be right within a plane."""
-    pooled, *rest = b.again(x, storage_order=None)
+    pooled, *rest = b.same_op(x, storage_order=None)
     if not rest or rest[0] is None:
         return [pooled]
     batch, channels, *extents = x.extents()
@@ -83,29 +124,54 @@ def with_global_indices(b: Builder, x: Tensor, *, storage_order: int, **attribut
     return [pooled, planes * area + indices]
 
 
-@decomposition("AveragePool Conv ConvInteger LpPool MaxPool QLinearConv")
-def with_strides_sliced(
+def _only_skips_elements(n: NodeView) -> bool:
+    """With nothing to sum over, a strided window is elementwise to IREE.
+
+    iree-dispatch-creation-fuse-multi-use-elementwise-producer then moves the operand's producer
+    into that kernel, which computes just the elements that the windows visit, for all its users.
+    Those are not counted here, since the compiler may yet merge two equal producers.
+    """
+    if max(n.attr("strides", ()), default=1) == 1 or any(n.attr("pads", ())):
+        return False
+    is_conv = n.op_type in _WEIGHTS
+    window = n.operand(_WEIGHTS[n.op_type]).shape[1:] if is_conv else n.attr("kernel_shape", ())
+    return all(size == 1 for size in window) and (
+        n.x.is_computed or n.op_type not in ("Conv", "MaxPool")
+    )
+
+
+@workaround(
+    op.AveragePool,
+    op.Conv,
+    op.ConvInteger,
+    op.LpPool,
+    op.MaxPool,
+    op.QLinearConv,
+    when=_only_skips_elements,
+    seen_in=IREE_AND_LINALG,
+    wrong="a strided window of one element spoils its operand for that one's other users",
+)
+def strided_unit_window(
     b: Builder, x: Tensor, *others: Tensor | None, **attributes: Any
 ) -> Results:
-    """For windows of one element, without padding."""
     if b.node.result(1) is not None:
-        raise unsupported(b.node, "indices")
+        return max_pool_by_gather.apply(b)
     steps = attributes["strides"]
     picked = b.op("Slice", x, [0] * len(steps), [END] * len(steps), list(range(2, x.rank)), steps)
-    return b.again(picked, *others, strides=None, auto_pad=None, ceil_mode=None)
+    return b.same_op(picked, *others, strides=None, auto_pad=None, ceil_mode=None)
 
 
-@decomposition("GlobalAveragePool GlobalLpPool GlobalMaxPool")
-def as_reduction(b: Builder, x: Tensor, *, p: int = 2) -> Tensor:
+@decomposition(op.GlobalAveragePool, op.GlobalLpPool, op.GlobalMaxPool)
+def global_pool_as_reduction(b: Builder, x: Tensor, *, p: int = 2) -> Tensor:
     axes = range(2, x.rank)
     if b.node.op_type == "GlobalLpPool":
-        powers = x.widened().apply("Abs").apply("Pow", p)
+        powers = x.promoted().apply("Abs").apply("Pow", p)
         return powers.reduce("Sum", axes).apply("Pow", 1 / p).cast(x.dtype)
     return x.reduce("Max" if b.node.op_type == "GlobalMaxPool" else "Mean", axes)
 
 
-@decomposition("MaxUnpool")
-def max_unpool(
+@decomposition(op.MaxUnpool)
+def max_unpool_as_scatter(
     b: Builder, x: Tensor, indices: Tensor, output_shape: Tensor | None, *, geometry: Geometry
 ) -> Tensor:
     if output_shape is None:
@@ -117,3 +183,54 @@ def max_unpool(
         extents = [s if isinstance(s, int) else output_shape.entry(i) for i, s in enumerate(known)]
     zeros = b.full(extents, 0, x.dtype).reshape([-1])
     return b.op("ScatterElements", zeros, indices.reshape([-1]), x.reshape([-1])).reshape(extents)
+
+
+def _pads_dynamically(n: NodeView) -> bool:
+    return read_group(n, Geometry).pads_same and has_dynamic_extent(n)
+
+
+def _is_dilated_or_uneven(n: NodeView) -> bool:
+    geometry = read_group(n, Geometry)
+    is_dilated = any(dilation > 1 for dilation in geometry.dilations)
+    return geometry.auto_pad != "NOTSET" or geometry.pads_unevenly or is_dilated
+
+
+def _is_unusual_window(n: NodeView) -> bool:
+    is_dilated = max(n.attr("dilations", ()), default=1) > 1
+    return is_dilated or n.result(1) is not None or (n.op_type == "AveragePool" and n.x.rank != 4)
+
+
+_SINGLE = {"pool-single-window": leaves_input_over}
+_PARTS = _SINGLE | {"unusual-window": _is_unusual_window}
+_AVERAGE_PARTS = _PARTS | LONG_SUM | {"average-pool-counts": _has_uneven_borders}
+_LP_PARTS = _SINGLE | HALF_SUM | {"lp-pool-forms": _is_dilated_or_uneven}
+_MAX_PARTS = _PARTS | {
+    "max-pool-dynamic-padding": _pads_dynamically,
+    "max-pool-borders": _has_uneven_borders,
+}
+_POOLING: dict[str, Any] = {**WINDOWS, "promote": is_float}
+dynamic_global_pool = global_pool_as_reduction.tuned(
+    "dynamic-global-pool", has_dynamic_extent, "a window of dynamic size takes long to compile"
+)
+
+
+FORMS = [
+    form(op.AveragePool, ceil_mode=ANY, count_include_pad=ANY, apart=_AVERAGE_PARTS, **_POOLING),
+    form(op.MaxPool, ceil_mode=ANY, storage_order=ANY, apart=_MAX_PARTS, **_POOLING),
+    form(op.LpPool, p=ANY, apart=_LP_PARTS, **_POOLING),
+    form(op.GlobalAveragePool, op.GlobalLpPool, p=ANY, apart=LONG_SUM, promote=True),
+    form(op.GlobalMaxPool, promote=True),
+    form(op.MaxUnpool, name="max-unpool", **WINDOWS),
+]
+RULES = [
+    dynamic_global_pool,
+    max_pool_in_float,
+    max_pool_padded_first,
+    strided_unit_window,
+    average_pool_by_gather,
+    lp_pool_by_gather,
+    max_pool_by_gather,
+    max_pool_indices,
+    global_pool_as_reduction,
+    max_unpool_as_scatter,
+]

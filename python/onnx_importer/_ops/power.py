@@ -11,23 +11,32 @@ import math
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import form
+from onnx_importer._rewrite.rules import decomposition
+from onnx_importer._rewrite.view import is_float
 
 _EXPONENT_BITS = 6  # any larger power of 2 or more is past every integer type
 
 
-@decomposition("Pow")
-def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
+def _is_doubtful_power(n: NodeView) -> bool:
+    """Squares, cubes and roots of floats are folded into other operators, and are right."""
+    exponent = n.operand(1)
+    is_plain = exponent.is_single and exponent.known in (0.5, 1, 2, 3)
+    return not (is_float(n) and is_plain and exponent.dtype == n.x.dtype)
+
+
+@decomposition(op.Pow)
+def pow_exactly(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
     number, is_real = _only_number(base, exponent), DTYPES[base.dtype].is_float
     if is_real and b.node.y.is_known:  # such as rotary frequencies, which a position magnifies
         with np.errstate(all="ignore"):
             return base.like(np.power(base.array().astype(float), exponent.array().astype(float)))
     if number is not None and number.is_integer() and 1 <= number < 1 << _EXPONENT_BITS:
-        return _by_squaring(base.widened() if is_real else base, int(number)).cast(base.dtype)
+        return _by_squaring(base.promoted() if is_real else base, int(number)).cast(base.dtype)
     if is_real:
-        wide = base.widened()
+        wide = base.promoted()
         return _real_power(wide, exponent.cast(wide.dtype), number).cast(base.dtype)
     exact = _integer_power(base.cast(T.INT64), exponent.cast(T.INT64))
     if DTYPES[exponent.dtype].is_float:
@@ -98,3 +107,7 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
         square, left = square * square, left / 2
     vanishes = ((exponent < 0) & ~(base * base).equals(1)) | (base.equals(0) & (exponent > 0))
     return vanishes.where(0, result)
+
+
+FORMS = [form(op.Pow, apart={"power-forms": _is_doubtful_power}, promote=is_float)]
+RULES = [pow_exactly]

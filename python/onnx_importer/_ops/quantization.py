@@ -1,4 +1,4 @@
-"""QuantizeLinear and DequantizeLinear."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
-from onnx_importer._ops.formulas.quantization import dequantize, quantize
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ops.formulas.quantization import BYTE_RANGES, dequantize, quantize
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY, Parts, form
+from onnx_importer._rewrite.rules import Results, decomposition
 
-_BOTH = "QuantizeLinear DequantizeLinear"
 # The result's type says the same.
-_OUTPUT_DTYPE = {"output_dtype": ANY_VALUE}
+_OUTPUT_DTYPE = {"output_dtype": ANY}
 
 
 class _Layout(NamedTuple):
@@ -23,7 +23,7 @@ class _Layout(NamedTuple):
     block_size: int = 0
 
 
-@decomposition("DequantizeLinear", neutral=_OUTPUT_DTYPE)
+@decomposition(op.DequantizeLinear, neutral=_OUTPUT_DTYPE)
 def dequantize_by_arithmetic(
     b: Builder, x: Tensor, x_scale: Tensor, x_zero_point: Tensor | None, *, layout: _Layout
 ) -> Tensor:
@@ -31,7 +31,7 @@ def dequantize_by_arithmetic(
     return dequantize(x, _spread(b, x_scale, x, layout, T.FLOAT), zero).cast(b.node.y.dtype)
 
 
-@decomposition("QuantizeLinear", neutral=_OUTPUT_DTYPE)
+@decomposition(op.QuantizeLinear, neutral=_OUTPUT_DTYPE)
 def quantize_by_arithmetic(
     b: Builder,
     x: Tensor,
@@ -45,7 +45,6 @@ def quantize_by_arithmetic(
     target = DTYPES[b.node.y.dtype]
     if target.bits < 8:
         raise DeclinedError(f"no other operator gives {target.name}")
-    precision = precision or y_scale.dtype
     precision = precision if precision in (T.FLOAT16, T.BFLOAT16) else T.FLOAT
     real, scale = x.cast(precision), _spread(b, y_scale, x, layout, precision)
     zero = None if y_zero_point is None else _spread(b, y_zero_point, x, layout, T.FLOAT)
@@ -69,24 +68,57 @@ def _spread(b: Builder, parameter: Tensor, x: Tensor, layout: _Layout, dtype: in
     return joined if joined.shape[axis] == x.shape[axis] else joined.slice(axis, 0, x.extent(axis))
 
 
-@decomposition(_BOTH)
-def with_zero_point(b: Builder, x: Tensor, scale: Tensor, **attributes: Any) -> Results:
-    quantized = b.node.y if b.node.op_type == "QuantizeLinear" else x
-    return b.again(x, scale, b.full(scale.extents(), 0, quantized.dtype))
+def _is_plain(n: NodeView) -> bool:
+    """Tell whether it goes between floats and bytes, with a scale for the tensor or for an axis."""
+    dtypes = {x.dtype for x in (*n.operands, n.y)}
+    is_whole = not n.attr("block_size", 0) and n.operand(1).rank <= 1
+    return is_whole and dtypes <= {T.FLOAT, *BYTE_RANGES} and n.attr("precision", 0) in (0, T.FLOAT)
 
 
-@decomposition(_BOTH)
-def with_positive_axis(
-    b: Builder, x: Tensor, *parameters: Tensor | None, axis: int, **attributes: Any
-) -> Results:
-    return b.again(x, *parameters, axis=x.axis(axis))
+def _has_negative_axis(n: NodeView) -> bool:
+    return n.attr("axis", 1) < 0 and not n.operand(1).is_single
 
 
-@decomposition("DynamicQuantizeLinear")
-def quantize_to_own_range(b: Builder, x: Tensor) -> Results:
+@decomposition(op.DynamicQuantizeLinear)
+def dynamic_quantize_by_arithmetic(b: Builder, x: Tensor) -> Results:
     """As in ONNX Runtime, data that is all zeros gets a scale of 1."""
     low = x.reduce("Min", range(x.rank), keep=False).apply("Min", 0)
     high = x.reduce("Max", range(x.rank), keep=False).apply("Max", 0)
     scale = high.equals(low).where(1, (high - low) / 255)
     zero = (-low / scale).clamp(0, 255).apply("Round")
     return [quantize(x, scale, zero, T.UINT8), scale, zero.cast(T.INT32).cast(T.UINT8)]
+
+
+def _has_high_zero_points(n: NodeView) -> bool:
+    if n.x.dtype != T.UINT8 or not n.has(2) or n.operand(1).is_single:
+        return False
+    return (zeros := n.operand(2).known) is None or bool((zeros > 127).any())
+
+
+_PARTS: Parts = {
+    "quantize-omitted-zero-point": lambda n: not n.has(2),
+    "quantize-negative-axis": _has_negative_axis,
+}
+_QUANTIZE_PARTS: Parts = {
+    "quantize-forms": lambda n: not _is_plain(n),
+    "quantize-along-axis": lambda n: not n.operand(1).is_single,
+}
+_DEQUANTIZE_PARTS: Parts = {
+    "dequantize-forms": lambda n: not _is_plain(n),
+    "dequantize-unsigned-axis": _has_high_zero_points,
+}
+_LAYOUTS: dict[str, Any] = {"axis": ANY, "block_size": ANY, **_OUTPUT_DTYPE}
+
+
+FORMS = [
+    form(
+        op.QuantizeLinear, precision=ANY, saturate=ANY, apart=_QUANTIZE_PARTS | _PARTS, **_LAYOUTS
+    ),
+    form(op.DequantizeLinear, apart=_DEQUANTIZE_PARTS | _PARTS, **_LAYOUTS),
+    form(op.DynamicQuantizeLinear, name="dynamic-quantize-zeros"),
+]
+RULES = [
+    dequantize_by_arithmetic,
+    quantize_by_arithmetic,
+    dynamic_quantize_by_arithmetic,
+]

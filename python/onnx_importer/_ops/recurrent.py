@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Operation, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -39,8 +41,8 @@ class Settings(NamedTuple):
 
 
 # R's shape says the same as hidden_size.
-@decomposition("RNN GRU LSTM", neutral={"hidden_size": ANY_VALUE})
-def as_loops(
+@decomposition(op.RNN, op.GRU, op.LSTM, neutral={"hidden_size": ANY})
+def recurrent_as_loops(
     b: Builder,
     x: Tensor,  # [time, batch, features]
     w: Tensor,  # [directions, gates * hidden, features]
@@ -106,7 +108,7 @@ class Network(NamedTuple):
         return [y, *(b.concat([state.unsqueeze(0) for state in final], 0) for final in finals)]
 
 
-def _activations(node: Operation, kind: str, settings: Settings) -> Iterator[Activation]:
+def _activations(node: NodeView, kind: str, settings: Settings) -> Iterator[Activation]:
     defaults = _DEFAULT_ACTIVATIONS[kind]
     names = [*(settings.activations or defaults)] * 2
     if len(names) < 2 * len(defaults):
@@ -199,3 +201,29 @@ class _Layer:
         keep = 1 - admit if self._settings.input_forget else gate(2, cell)
         cell = keep * cell + admit * self._activate(1, gates[3])
         return [gate(1, cell) * self._activations[2](cell), cell]
+
+
+def _has_ignored_feature(n: NodeView) -> bool:
+    activations = set(n.attr("activations", ()))
+    return bool(n.has(4) or n.has(7) or n.attr("clip") or activations - {"Relu", "Tanh", "Sigmoid"})
+
+
+def _has_rejected_feature(n: NodeView) -> bool:
+    directions = ("forward", "bidirectional") if n.op_type == "LSTM" else ("forward",)
+    return bool(
+        n.attr("direction", "forward") not in directions
+        or n.attr("input_forget", 0)
+        or n.attr("hidden_size") is None
+        or not n.x.is_static
+    )
+
+
+_PARTS = {
+    "recurrent-ignored-features": _has_ignored_feature,
+    "recurrent-forms": _has_rejected_feature,
+}
+_ANY_CELL: dict[str, Any] = dict.fromkeys((*Settings._fields, "direction", "hidden_size"), ANY)
+
+
+FORMS = [form(op.RNN, op.GRU, op.LSTM, apart=_PARTS, **_ANY_CELL)]
+RULES = [recurrent_as_loops]

@@ -1,4 +1,4 @@
-"""Reductions and cumulative sums."""
+"""Reductions, cumulative sums and products, and losses."""
 
 from __future__ import annotations
 
@@ -9,85 +9,105 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Operation, Tensor, product
-from onnx_importer._graph.types import TensorType
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
+from onnx_importer._backends.targets import TOSA
+from onnx_importer._ir.operands import REDUCTIONS
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.types import TensorType
+from onnx_importer._ops.formulas.axes import named_axes, without_axes
+from onnx_importer._ops.long_sums import AXES, HALF_SUM, LONG_SUM, MOST_TERMS, reduced_axes
 from onnx_importer._ops.loop.parts import counted_loop
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._rewrite import (
+    END,
+    Builder,
+    Extent,
+    NodeView,
+    Tensor,
+    is_number,
+    op,
+    product,
+)
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
+from onnx_importer._rewrite.view import is_float, is_integer
+
+_SIGNED_RANGES: dict[int, tuple[int, int]] = {
+    T.BOOL: (0, 1),
+    T.INT8: (-128, 127),
+    T.INT16: (-32768, 32767),
+}
 
 _MAX_UNROLLED = 32
 
 
-def reduced_axes(node: Operation) -> list[int]:
-    """Return the axes of a reduction, from its operand or from the attribute that this once was."""
-    axes = node.optional(1)
-    given = node.attr("axes", ()) if axes is None else axes.ints()
-    is_all = not given and not node.attr("noop_with_empty_axes", 0)
-    return list(range(node.x.rank)) if is_all else sorted(set(map(node.x.axis, given)))
-
-
-# What `reduced_axes` reads.
-AXES = {"axes": ANY_VALUE, "noop_with_empty_axes": ANY_VALUE}
-
-
-@decomposition("ReduceLogSumExp", neutral=AXES)
-def shifted_log_sum_exp(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
-    x, chosen = data.widened(), reduced_axes(b.node)
+@decomposition(op.ReduceLogSumExp, neutral=AXES)
+def log_sum_exp_shifted(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+    x, chosen = data.promoted(), reduced_axes(b.node)
     top = x.reduce("Max", chosen)
     top = (top.apply("Abs") < math.inf).where(top, 0)
     result = (x - top).apply("Exp").reduce("Sum", chosen).apply("Log") + top
     return (result if keepdims else result.squeeze(*chosen)).cast(data.dtype)
 
 
-@decomposition("Softmax")
-def without_temporary(b: Builder, data: Tensor, *, axis: int) -> Tensor:
-    """Take the exponentials twice, so that nothing of the data's size need be kept between."""
-    x = data.widened()
-    top = x.reduce("Max", [axis])
-    total = (x - top).apply("Exp").reduce("Sum", [axis])
-    return (1 / (top - x).apply("Exp") / total).cast(data.dtype)
-
-
-@decomposition("ReduceMean", neutral=AXES)
-def sum_then_divide(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+@decomposition(op.ReduceMean, when=is_integer, neutral=AXES)
+def mean_as_sum(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
     chosen = reduced_axes(b.node)
     count = b.as_tensor(product([data.extent(axis) for axis in chosen]))
-    return data.reduce("Sum", chosen, keep=bool(keepdims)) / count.cast(data.dtype)
+    wide = data if data.dtype == T.UINT64 else data.cast(T.INT64)
+    total = wide.reduce("Sum", chosen, keep=bool(keepdims))
+    return (total / count.apply("Max", 1).cast(wide.dtype)).cast(data.dtype)
 
 
-@decomposition("ReduceProd", neutral=AXES)
-def product_of_rows(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+@decomposition(op.ReduceL1, op.ReduceL2, op.ReduceLogSum, op.ReduceSumSquare, neutral=AXES)
+def reduce_as_sum(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
+    last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(kind := b.node.op_type)
+    x = data.promoted() if last or is_float(b.node) else data
+    terms = x if last == "Log" else x.apply("Abs") if kind == "ReduceL1" else x * x
+    total = terms.reduce("Sum", reduced_axes(b.node), keep=bool(keepdims))
+    return (total.apply(last) if last else total).cast(data.dtype)
+
+
+@decomposition(op.ReduceProd, neutral=AXES)
+def reduce_prod_by_rows(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
     chosen = reduced_axes(b.node)
     kept = [axis for axis in range(data.rank) if axis not in chosen]
     counts = [product([data.extent(axis) for axis in group]) for group in (chosen, kept)]
-    rows = data.transpose([*chosen, *kept]).reshape(counts)
+    rows = (
+        (data.promoted() if is_float(b.node) else data).transpose([*chosen, *kept]).reshape(counts)
+    )
     if isinstance(count := counts[0], int) and 0 < count <= _MAX_UNROLLED:
         result = reduce(operator.mul, (rows.take(index, 0) for index in range(count)))
     else:
-        ones = b.full(counts[1:], 1, data.dtype)
-        state = TensorType(data.dtype, rows.shape[1:])
+        ones = b.full(counts[1:], 1, rows.dtype)
+        state = TensorType(rows.dtype, rows.shape[1:])
         (result,) = counted_loop(b, count, [ones], [state], lambda i, s: [s[0] * rows.take(i, 0)])
     sizes = enumerate(data.extents())
-    return result.reshape([1 if i in chosen else n for i, n in sizes if keepdims or i in kept])
+    shape = [1 if i in chosen else n for i, n in sizes if keepdims or i in kept]
+    return result.reshape(shape).cast(data.dtype)
 
 
-@decomposition("CumSum")
-def shift_then_sum(b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
+def _is_exclusive(n: NodeView) -> bool:
+    return bool(n.attr("exclusive", 0))
+
+
+@decomposition(op.CumSum, when=_is_exclusive)
+def cum_sum_of_shifted(
+    b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int
+) -> Tensor:
     """An exclusive sum is the inclusive one of the elements before. Subtracting would cancel."""
     along = x.axis(axis.as_int())
     source = b.arange(x.extent(along)) + (1 if reverse else -1)
     inside = source.clamp(0, x.extent(along) - 1)
     shifted = source.equals(inside).along(along, x.rank).where(x.take(inside, along), 0)
-    result: Tensor = b.again(shifted, axis, exclusive=None)[0]
+    result: Tensor = b.same_op(shifted, axis, exclusive=None)[0]
     return result
 
 
-@decomposition("ArgMax ArgMin")
-def by_two_reductions(
+@decomposition(op.ArgMax, op.ArgMin)
+def arg_by_two_reductions(
     b: Builder, x: Tensor, *, axis: int, keepdims: int, select_last_index: int
 ) -> Tensor:
     """Find the extreme value, and then its place. A NaN counts as that value."""
-    x = x.cast(T.INT32) if x.dtype == T.INT16 else x
+    x = x.cast(T.INT32) if x.dtype in (T.INT16, T.UINT16) else x
     is_best = x.equals(x.reduce(b.node.op_type.removeprefix("Arg"), [axis]))
     is_best = is_best | x.apply("IsNaN") if DTYPES[x.dtype].is_float else is_best
     places = is_best.where(
@@ -96,22 +116,136 @@ def by_two_reductions(
     return places.reduce("Max" if select_last_index else "Min", [axis], keep=bool(keepdims))
 
 
-@decomposition("Multinomial", neutral={"dtype": (T.INT32, T.INT64)})
-def by_gumbel_noise(
-    b: Builder, logits: Tensor, *, sample_size: int, seed: float | None = None
+@workaround(
+    op.ReduceMax,
+    op.ReduceMin,
+    when=is_float,
+    seen_in=TOSA,
+    wrong="the search starts from a finite number",
+    since=18,
+)
+def tosa_infinite_extreme(
+    b: Builder, data: Tensor, axes: Tensor | None, **attributes: Any
 ) -> Tensor:
-    scores = logits.cast(T.FLOAT).unsqueeze(1)
-    spread = scores.expand([logits.extent(0), sample_size, logits.extent(1)])
-    uniform = spread.apply("RandomUniformLike", seed=seed).clamp(1e-12, 1 - 1e-7)
-    noisy = scores - (-uniform.apply("Log")).apply("Log")
-    return noisy.apply("ArgMax", axis=2, keepdims=0).cast(b.node.y.dtype)
-
-
-@decomposition("ReduceMax ReduceMin", since=18)
-def keeping_infinity(b: Builder, data: Tensor, axes: Tensor | None, **attributes: Any) -> Tensor:
     """The maximum of nothing but minus infinity is that, and likewise the minimum."""
     sign = -1 if b.node.op_type == "ReduceMax" else 1
     is_infinite = data.equals(sign * math.inf).cast(T.INT32)
     # Signed so that the same reduction gives 0 if any element is another number.
-    are_all: Tensor = b.again(is_infinite * sign, axes)[0]
-    return are_all.equals(0).where(b.again(data, axes)[0], sign * math.inf)
+    are_all: Tensor = b.same_op(is_infinite * sign, axes)[0]
+    return are_all.equals(0).where(b.same_op(data, axes)[0], sign * math.inf)
+
+
+def _has_run_time_axes(n: NodeView) -> bool:
+    chosen = n.optional(1)
+    return chosen is not None and not chosen.is_known
+
+
+@decomposition(op.CumSum, op.CumProd, when=_has_run_time_axes)
+def accumulate_each_axis(b: Builder, x: Tensor, axis: Tensor, **attributes: Any) -> Results:
+    """Compute the result for each axis, and pick one at run time."""
+    given, chosen = axis.scalar().apply("Mod", x.rank), b.same_op(x, axis.like(0))[0]
+    for option in range(1, x.rank):
+        chosen = given.equals(option).where(b.same_op(x, axis.like(option))[0], chosen)
+    return [chosen]
+
+
+@decomposition(*REDUCTIONS, when=_has_run_time_axes, since=18)
+def reduce_split_axes(
+    b: Builder, data: Tensor, axes: Tensor, *, keepdims: int, **attributes: Any
+) -> Tensor:
+    """Split each size into (1, size) if it is named, else (size, 1), and reduce the second."""
+    named, shape = named_axes(b, axes, data.rank), data.apply("Shape")
+    is_named = named.reduce("Sum", [1], keep=False) > 0
+    pairs = b.concat(
+        [is_named.where(1, shape).unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1
+    )
+    target = pairs.reshape([2 * data.rank])
+    if 0 in data.shape:  # there is nothing to rearrange
+        split = b.op("Expand", data.like(0), target)
+    else:
+        split = b.op("Reshape", data, target, allowzero=1)
+    result: Tensor = b.same_op(split, list(range(1, split.rank, 2)), keepdims=0)[0]
+    if data.is_static and math.prod(data.sizes) <= MOST_TERMS:
+        result.vouched()
+    return result if keepdims else without_axes(b, result, named)
+
+
+@decomposition(op.CumProd)
+def cum_prod_by_doubling(
+    b: Builder, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int
+) -> Tensor:
+    """Double the span of each product in every step."""
+    along = axis.as_int()
+    size = x.extent(along)
+
+    def shifted(value: Tensor, distance: Extent) -> Tensor:
+        source = b.arange(size) + (distance if reverse else -distance)
+        inside = source.clamp(0, size - 1)
+        return source.equals(inside).along(along, x.rank).where(value.take(inside, along), 1)
+
+    result = shifted(x, 1) if exclusive and not is_number(size, 0) else x
+    if isinstance(size, Tensor):
+        distances = b.const([1 << step for step in range(62)])
+        steps = (distances < size).cast(T.INT64).reduce("Sum", [0], keep=False)
+        return counted_loop(
+            b, steps, [result], [x.type], lambda i, s: [s[0] * shifted(s[0], distances.take(i, 0))]
+        )[0]
+    for step in range(math.ceil(math.log2(max(size, 1)))):
+        result *= shifted(result, 1 << step)
+    return result
+
+
+def _may_be_promoted(n: NodeView) -> bool:
+    """The extreme of nothing is the end of its type's range, which must be cast back."""
+    return n.op_type not in ("ReduceMax", "ReduceMin") or n.x.dtype not in _SIGNED_RANGES
+
+
+@decomposition(op.ReduceMax, op.ReduceMin, when=lambda n: not _may_be_promoted(n))
+def extreme_in_int32(b: Builder, data: Tensor, axes: Tensor | None, **attributes: Any) -> Tensor:
+    extreme: Tensor = b.same_op(data.cast(T.INT32), axes)[0]
+    return extreme.clamp(*_SIGNED_RANGES[data.dtype]).cast(data.dtype)
+
+
+_REDUCING: dict[str, Any] = {**AXES, "keepdims": ANY, "promote": _may_be_promoted}
+_RUN_TIME_AXES = {"run-time-axes": _has_run_time_axes}
+_SUMS = (op.ReduceL1, op.ReduceL2, op.ReduceLogSum, op.ReduceMean, op.ReduceSum, op.ReduceSumSquare)
+
+
+FORMS = [
+    form(*_SUMS, apart=_RUN_TIME_AXES | LONG_SUM, **_REDUCING),
+    form(op.ReduceMax, op.ReduceMin, op.ReduceProd, apart=_RUN_TIME_AXES, **_REDUCING),
+    form(op.ReduceLogSumExp, name="log-sum-exp-overflow", **_REDUCING),
+    form(op.ArgMax, op.ArgMin, axis=ANY, keepdims=ANY, select_last_index=ANY, promote=True),
+    form(
+        op.CumSum,
+        exclusive=ANY,
+        reverse=ANY,
+        apart=_RUN_TIME_AXES | HALF_SUM | {"cumsum-exclusive": _is_exclusive},
+        promote=True,
+    ),
+    form(
+        op.NegativeLogLikelihoodLoss,
+        op.SoftmaxCrossEntropyLoss,
+        ignore_index=ANY,
+        reduction=["none", "sum", "mean"],
+        promote=True,
+        apart=LONG_SUM
+        | {
+            "loss-rank": lambda n: n.x.rank != 2,
+            "loss-weights": lambda n: n.has(2) and n.attr("reduction", "mean") == "mean",
+        },
+    ),
+]
+RULES = [
+    reduce_split_axes,
+    accumulate_each_axis,
+    log_sum_exp_shifted,
+    mean_as_sum,
+    reduce_as_sum,
+    reduce_prod_by_rows,
+    cum_sum_of_shifted,
+    arg_by_two_reductions,
+    tosa_infinite_extreme,
+    cum_prod_by_doubling,
+    extreme_in_int32,
+]

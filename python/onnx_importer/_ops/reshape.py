@@ -1,45 +1,64 @@
-"""Operators that only regroup axes."""
+"""Operators that only regroup or reorder axes."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto as T
 
-from onnx_importer._builder import (
-    Builder,
-    DeclinedError,
-    Extent,
-    Operation,
-    Tensor,
-    UnknownError,
-    product,
-)
-from onnx_importer._graph import sizes
-from onnx_importer._graph.operands import OPEN_ENDS
-from onnx_importer._graph.types import Dim
+from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._infer.operators.layout import may_copy
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, edit
+from onnx_importer._ir import sizes
+from onnx_importer._ir.operands import OPEN_ENDS
+from onnx_importer._ir.types import Dim, is_ranked
+from onnx_importer._ops.formulas.axes import named_axes, without_axes
+from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op, product
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
+
+VIEWS = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
-@decomposition("Reshape")
-def flatten_first(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def _dynamic_layout(tensor: Tensor) -> tuple[int, list[int | None]]:
+    """Count the dynamic sizes. Also return the static ones, with None for each dynamic run."""
+    known = [size if isinstance(size, int) else None for size in tensor.shape]
+    runs = [size for before, size in pairwise([0, *known]) if (before, size) != (None, None)]
+    return known.count(None), runs
+
+
+def _merges_and_regroups(n: NodeView) -> bool:
+    if sum(not isinstance(size, int) for size in n.y.shape) != 1 or 0 in n.y.shape:
+        return False
+    count, layout = _dynamic_layout(n.x)
+    return count > 1 and layout != _dynamic_layout(n.y)[1]
+
+
+@workaround(
+    op.Reshape,
+    when=_merges_and_regroups,
+    seen_in=EVERY_BACKEND,
+    fails="merged dynamic sizes are taken to be 1",
+)
+def reshape_merged_sizes(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     """For a result with one dynamic size, whose type then says all that the operands do."""
     flat = data.apply("Flatten", axis=0)
     return flat.reshape([size if isinstance(size, int) else -1 for size in b.node.y.shape])
 
 
-@decomposition("Squeeze")
+@decomposition(op.Squeeze, when=lambda n: n.has(1) or n.attr("axes") is not None)
 def squeeze_as_gather(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
+    if data.is_static:
+        return data.reshape(b.node.y.sizes)
     for axis in sorted(set(map(data.axis, axes.ints())), reverse=True):
         data = data.take(0, axis)
     return data
 
 
-@decomposition("Squeeze")
-def with_axes_checked(b: Builder, data: Tensor) -> Tensor:
+def _squeeze_checked(b: Builder, data: Tensor) -> Tensor:
     """Without axes, the result's declared rank says whether the dynamic sizes are 1."""
     units = [axis for axis, size in enumerate(data.shape) if size == 1]
     dynamic = [axis for axis, size in enumerate(data.shape) if not isinstance(size, int)]
@@ -52,9 +71,24 @@ def with_axes_checked(b: Builder, data: Tensor) -> Tensor:
     return data.squeeze(*units, *(dynamic if further else ()))
 
 
-@decomposition("ConstantOfShape Expand Reshape")
-def with_rank_checked(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
+def _has_declared_rank(n: NodeView) -> bool:
+    if n.op_type == "Squeeze" and (n.has(1) or n.attr("axes") is not None):
+        return False
+    return is_ranked(n.y.type) and not n.operands[-1].is_static
+
+
+@canonicalization(
+    op.ConstantOfShape,
+    op.Expand,
+    op.Reshape,
+    op.Squeeze,
+    when=_has_declared_rank,
+    unchecked="the result's rank follows from run-time sizes, and may not be the declared one",
+)
+def declared_rank(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
     """For a shape whose length is dynamic, and a result whose rank is declared."""
+    if b.node.op_type == "Squeeze":
+        return _squeeze_checked(b, operands[0])
     *data, shape = operands
     rank, length = b.node.y.rank, b.as_tensor(shape.extent(0))
     if b.node.op_type == "Expand":  # whose shape may be shorter than its operand's
@@ -63,11 +97,13 @@ def with_rank_checked(b: Builder, *operands: Tensor, **attributes: Any) -> Resul
     b.assert_equal(
         length, rank, f"its result does not have the rank {rank} that the model declares"
     )
-    return b.again(*data, shape.take(np.arange(rank), 0))
+    return b.same_op(*data, shape.take(np.arange(rank), 0))
 
 
-@decomposition("SpaceToDepth")
-def space_to_depth(b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+@decomposition(op.SpaceToDepth)
+def space_to_depth_as_transpose(
+    b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR"
+) -> Tensor:
     batch, channels, height, width = x.extents()
     rows, columns = height // blocksize, width // blocksize
     blocks = x.reshape([batch, channels, rows, blocksize, columns, blocksize])
@@ -75,8 +111,8 @@ def space_to_depth(b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") 
     return blocks.transpose(order).reshape([batch, channels * blocksize**2, rows, columns])
 
 
-@decomposition("DepthToSpace")
-def depth_to_space(b: Builder, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
+@decomposition(op.DepthToSpace)
+def depth_to_space_as_transpose(b: Builder, x: Tensor, *, blocksize: int, mode: str) -> Tensor:
     batch, depth, height, width = x.extents()
     channels, block = depth // blocksize**2, [blocksize, blocksize]
     split = [*block, channels] if mode == "DCR" else [channels, *block]
@@ -85,8 +121,32 @@ def depth_to_space(b: Builder, x: Tensor, *, blocksize: int, mode: str) -> Tenso
     return blocks.reshape([batch, channels, height * blocksize, width * blocksize])
 
 
-@decomposition("Reshape", since=14)
-def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def _infers_among_dynamic_sizes(n: NodeView) -> bool:
+    if sum(not isinstance(size, int) for size in n.y.shape) < 2:
+        return False
+    entries = n.builder.contents.vector(n.operand(1).value) or (None,)
+    return -1 in entries or (
+        None in entries and not n.y.value.is_vouched and _is_given(n.operand(1))
+    )
+
+
+def _is_given(x: Tensor, steps: int = 4) -> bool:
+    """Tell whether entries of a vector come, as they are, from an argument."""
+    node = x.producer("Cast", "Concat", "Gather", "Slice", *VIEWS) if steps else None
+    if node is None:
+        return not (x.source.is_computed or x.source.is_literal)
+    parts = node.operands if node.op_type == "Concat" else [node.x]
+    return any(_is_given(part, steps - 1) for part in parts)
+
+
+@workaround(
+    op.Reshape,
+    when=_infers_among_dynamic_sizes,
+    seen_in=EVERY_BACKEND,
+    fails="-1 cannot stand beside a dynamic size",
+    since=14,
+)
+def reshape_inferred_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     """Work out what each 0 and -1 stands for."""
     entries = b.contents.vector(shape.value) or (None,) * shape.size(0)
     extents: list[Extent] = []
@@ -113,7 +173,7 @@ def with_every_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero: int =
     return b.op("Reshape", data, b.vector(extents), allowzero=1).vouched()
 
 
-def _is_meant(node: Operation, axis: int, entry: Dim, has_free_size: bool) -> bool:
+def _is_meant(node: NodeView, axis: int, entry: Dim, has_free_size: bool) -> bool:
     """Tell whether an entry of a Reshape's shape is the very size of the result."""
     if entry is None or entry == -1 or not (has_free_size or sizes.at_least(entry, 0)):
         return False
@@ -124,12 +184,12 @@ def _is_meant(node: Operation, axis: int, entry: Dim, has_free_size: bool) -> bo
     return not may_copy(entry, node.x.shape, axis) or node.is_checked(_no_copy(node, axis, entry))
 
 
-def _no_copy(node: Operation, axis: int, entry: Dim) -> Hashable:
+def _no_copy(node: NodeView, axis: int, entry: Dim) -> Hashable:
     size = node.x.shape[axis]
     return "Reshape", entry, None if isinstance(size, int) else size
 
 
-def unchecked_entries(node: Operation) -> list[tuple[int, Dim]]:
+def unchecked_entries(node: NodeView) -> list[tuple[int, Dim]]:
     """Return the computed entries that the result's type holds, though they may be 0 and copy."""
     if node.attr("allowzero", 0) or node.y.is_static:
         return []
@@ -143,8 +203,13 @@ def unchecked_entries(node: Operation) -> list[tuple[int, Dim]]:
     ]
 
 
-@decomposition("Reshape", neutral={"allowzero": [0]})
-def with_zeros_checked(b: Builder, data: Tensor, shape: Tensor) -> Results:
+@canonicalization(
+    op.Reshape,
+    when=lambda n: bool(unchecked_entries(n)),
+    unchecked="a computed size may be 0, which copies a size of the operand",
+    neutral={"allowzero": [0]},
+)
+def reshape_computed_zero(b: Builder, data: Tensor, shape: Tensor) -> Results:
     for axis, entry in unchecked_entries(b.node):
         why = (
             f"entry {axis} of its shape is 0, which would copy a size of its operand. If an empty "
@@ -152,7 +217,7 @@ def with_zeros_checked(b: Builder, data: Tensor, shape: Tensor) -> Results:
         )
         copied = _is_zero(shape.entry(axis)) * data.extent(axis)
         b.assert_equal(copied, 0, why, _no_copy(b.node, axis, entry))
-    return b.again(data, shape)
+    return b.same_op(data, shape)
 
 
 def _is_zero(number: Tensor) -> Tensor:
@@ -182,13 +247,15 @@ def _quotient(b: Builder, dividends: list[Extent], divisors: list[Extent]) -> Ex
     return result if divisor == 1 else result // divisor
 
 
-def moved_entries(node: Operation) -> tuple[Tensor, list[int]] | None:
+def moved_entries(node: NodeView) -> tuple[Tensor, list[int]] | None:
     """Return a vector and the order of its entries, if the node takes them back from a matrix.
 
     PyTorch's older exporter reorders the amounts of a Pad in that way.
     """
     steps, vector = [node], node.x
-    while (step := vector.made_by("Reshape", "Slice", "Transpose")) is not None and vector.rank > 1:
+    while (
+        step := vector.producer("Reshape", "Slice", "Transpose")
+    ) is not None and vector.rank > 1:
         if step.op_type == "Slice" and not all(bound.is_known for bound in step.operands[1:]):
             return None
         steps.append(step)
@@ -206,7 +273,7 @@ def moved_entries(node: Operation) -> tuple[Tensor, list[int]] | None:
     return vector, order.tolist()
 
 
-def _cuts(node: Operation) -> tuple[slice, ...]:
+def _cuts(node: NodeView) -> tuple[slice, ...]:
     starts, ends = node.operand(1).ints(), node.operand(2).ints()
     axes = node.operand(3).ints() if node.has(3) else range(len(starts))
     steps = node.operand(4).ints() if node.has(4) else [1] * len(starts)
@@ -216,53 +283,110 @@ def _cuts(node: Operation) -> tuple[slice, ...]:
     return tuple(cuts)
 
 
-@decomposition("Reshape", neutral={"allowzero": ANY_VALUE})
-def without_matrix(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
-    if (found := moved_entries(b.node)) is None:
-        raise DeclinedError("its entries do not come from a vector")
+def _flattens_matrix_of_sizes(n: NodeView) -> bool:
+    if n.x.dtype != T.INT64 or n.x.rank != 2 or n.y.rank != 1 or not n.y.is_static:
+        return False
+    found = moved_entries(n) if 0 < n.y.size(0) <= 16 else None
+    entries = () if found is None else n.builder.contents.vector(found[0].value) or ()
+    return any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
+@canonicalization(
+    op.Reshape,
+    when=_flattens_matrix_of_sizes,
+    fails="sizes cannot be followed through a matrix",
+    neutral={"allowzero": ANY},
+)
+def sizes_on_device(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
+    found = moved_entries(b.node)
+    assert found is not None
     return b.vector([found[0].entry(index) for index in found[1]])
 
 
-@edit("Reshape", since=14)
-def allowing_zero(node: Operation) -> dict[str, int]:
-    """For a shape in which no entry is an order to copy a size."""
-    entries = node.builder.contents.vector(node.operand(1).value) or (None,)
-    for axis, entry in enumerate(entries):
-        is_past_operand = axis >= node.x.rank
-        if not (entry == -1 or is_past_operand or _is_meant(node, axis, entry, has_free_size=True)):
-            raise DeclinedError("its shape may have a 0 that copies a size")
+def _has_computed_size(n: NodeView) -> bool:
+    if n.attr("allowzero", 0) or n.y.is_static:
+        return False
+    entries = n.builder.contents.vector(n.operand(1).value) or ()
+    return any(isinstance(entry, sizes.Expression) for entry in entries)
+
+
+def _copies_no_size(n: NodeView) -> bool:
+    entries = n.builder.contents.vector(n.operand(1).value) or (None,)
+    return all(
+        entry == -1 or axis >= n.x.rank or _is_meant(n, axis, entry, has_free_size=True)
+        for axis, entry in enumerate(entries)
+    )
+
+
+@workaround(
+    op.Reshape,
+    when=lambda n: _has_computed_size(n) and _copies_no_size(n),
+    seen_in=EVERY_BACKEND,
+    fails="a computed size cannot be 0",
+    since=14,
+    in_place=True,
+)
+def reshape_empty(_: NodeView) -> dict[str, int]:
     return {"allowzero": 1}
 
 
-def sizes_that_must_be_one(node: Operation) -> list[tuple[int, int]]:
-    """Return each operand and axis, past the batch, whose dynamic size has to match a static 1."""
-    if node.op_type == "Conv":
-        is_single = node.operand(1).shape[1] == 1 and node.attr("group", 1) == 1
-        places = [(0, 1)] if is_single else []
-    else:
-        joined, shape = node.y.axis(node.attr("axis", 1)), node.y.shape
-        units = [axis for axis in range(1, len(shape)) if shape[axis] == 1 and axis != joined]
-        places = [(index, axis) for axis in units for index in range(len(node.inputs))]
-    return [(i, axis) for i, axis in places if not isinstance(node.operand(i).shape[axis], int)]
+@workaround(
+    op.Reshape,
+    when=lambda n: _has_computed_size(n) and not _copies_no_size(n),
+    seen_in=EVERY_BACKEND,
+    fails="a computed size cannot be 0 beside one that is copied",
+    since=14,
+)
+def reshape_empty_copying(b: Builder, data: Tensor, shape: Tensor, **attributes: Any) -> Results:
+    return reshape_inferred_size.apply(b)
 
 
-@decomposition("Concat Conv")
-def with_static_ones(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    """Unlike a Reshape or a Slice, a Gather says nothing of the size that it reads from."""
-    taken = dict(enumerate(operands))
-    for index, axis in sizes_that_must_be_one(b.node):
-        if (operand := taken[index]) is not None:
-            taken[index] = operand.take([0], axis)
-    return b.again(*taken.values())
+def _has_run_time_axes(n: NodeView) -> bool:
+    return n.has(1) and not n.operand(1).is_known
 
 
-@decomposition("GatherND")
-def with_static_batches(b: Builder, data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
-    def like(x: Tensor, other: Tensor) -> Tensor:
-        extents = x.extents()
-        for axis, size in enumerate(other.shape[:batch_dims]):
-            extents[axis] = size if isinstance(size, int) else extents[axis]
-        return x.reshape(extents)
+@decomposition(op.Squeeze, when=_has_run_time_axes, since=14)
+def squeeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
+    return without_axes(b, data, named_axes(b, axes, data.rank))
 
-    result: Tensor = b.again(like(data, indices), like(indices, data))[0]
-    return result
+
+@decomposition(op.Unsqueeze, when=_has_run_time_axes, since=14)
+def unsqueeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
+    rank = data.rank + math.prod(axes.sizes)
+    is_kept = 1 - named_axes(b, axes, rank).reduce("Sum", [1], keep=False)
+    shape = b.vector([1, *data.extents()]).take(is_kept.apply("CumSum", 0) * is_kept, 0)
+    return b.op("Reshape", data, shape, allowzero=1)
+
+
+def _squeezes_dynamic_size(n: NodeView) -> bool:
+    if n.x.is_static or n.x.rank == 1:
+        return False
+    chosen = n.operand(1).ints() if n.has(1) else n.attr("axes", ())
+    return any(n.x.shape[n.x.axis(axis)] != 1 for axis in chosen)
+
+
+_RUN_TIME_AXES = {"squeeze-run-time-axes": _has_run_time_axes}
+
+
+FORMS = [
+    form(op.Flatten, op.Reshape, op.Transpose, allowzero=ANY, axis=ANY, perm=ANY, promote=True),
+    form(op.Squeeze, axes=ANY, apart=_RUN_TIME_AXES | {"squeeze-dynamic": _squeezes_dynamic_size}),
+    form(op.Unsqueeze, apart=_RUN_TIME_AXES),
+    form(op.DepthToSpace, op.SpaceToDepth, blocksize=ANY, mode=[None, "DCR"]),
+    form(op.DepthToSpace, name="depth-to-space-mode", blocksize=ANY, mode=["CRD"]),
+    form(op.SpaceToDepth, name="space-to-depth-mode", blocksize=ANY, mode=["CRD"]),
+]
+RULES = [
+    sizes_on_device,
+    declared_rank,
+    reshape_computed_zero,
+    reshape_inferred_size,
+    reshape_merged_sizes,
+    squeeze_as_reshape,
+    squeeze_as_gather,
+    space_to_depth_as_transpose,
+    depth_to_space_as_transpose,
+    reshape_empty,
+    reshape_empty_copying,
+    unsqueeze_as_reshape,
+]

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Extent, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition, unsupported
+from onnx_importer._ir.tensors.arrays import numpy_dtype
+from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ops.formulas.interpolation import cubic_weights
+from onnx_importer._rewrite import (
+    Builder,
+    DeclinedError,
+    Extent,
+    InvalidNodeError,
+    NodeView,
+    Tensor,
+    op,
+)
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, needs_opset
+from onnx_importer._rewrite.view import is_float
 
 
 class Sampling(NamedTuple):
@@ -23,8 +38,8 @@ class Sampling(NamedTuple):
     nearest_mode: str = "round_prefer_floor"
 
 
-@decomposition("Resize")
-def by_axis(
+@decomposition(op.Resize)
+def resize_by_axis(
     b: Builder,
     x: Tensor,
     roi: Tensor | None,
@@ -45,7 +60,8 @@ def by_axis(
     sizes = None if sizes is None or sizes.shape == (0,) else sizes
     stretches = sizes is not None and keep_aspect_ratio_policy == "stretch"
     targets = _targets(b, x, axes, scales, sizes, keep_aspect_ratio_policy)
-    result, outside = x if sampling.mode == "nearest" else x.widened(), []
+    is_copy = None if is_crop or sizes is not None else _is_copy(b, x, axes, targets)
+    result, outside = x if sampling.mode == "nearest" else x.promoted(), []
     for position, (axis, (scale, length)) in enumerate(zip(axes, targets, strict=True)):
         keeps_size = x.shape[axis] != 0 and b.node.y.shape[axis] == x.shape[axis]
         if not is_crop and (scale.known == 1 or (keeps_size and stretches)):
@@ -54,11 +70,30 @@ def by_axis(
         bounds = [] if roi is None else [roi.cast(T.FLOAT).take(index, 0) for index in ends]
         last = _real(b, x.extent(axis)) - 1
         source = _source_coordinates(b, sampling, length, scale, last, bounds)
+        if is_copy is not None:
+            source = is_copy.where(b.arange(length).cast(T.FLOAT), source)
         result = _sample(b, sampling, result, axis, source, scale)
         outside += [((source < 0) | (source > last)).along(axis, x.rank)] if is_crop else []
     for is_outside in outside:
         result = is_outside.where(extrapolation_value, result)
+    if result.dtype != x.dtype and DTYPES[x.dtype].is_integer:
+        limits = np.iinfo(numpy_dtype(x.dtype))
+        result = (result + 0.5).apply("Floor") if sampling.antialias else result
+        result = result.clamp(limits.min, limits.max) if limits.bits < 32 else result
     return result.cast(x.dtype)
+
+
+def _is_copy(
+    b: Builder, x: Tensor, axes: Sequence[int], targets: list[tuple[Tensor, Extent]]
+) -> Tensor | None:
+    """ONNX Runtime copies the data if no size changes, though a scale may be over 1."""
+    known = [float(scale.known) for scale, _ in targets if scale.known is not None]
+    if any(not 1 <= scale < 2 for scale in known) or known == [1] * len(targets):
+        return None
+    pairs = zip(axes, targets, strict=True)
+    same = [b.as_tensor(length).equals(x.extent(axis)) for axis, (_, length) in pairs]
+    is_copy: Tensor = reduce(Tensor.__and__, same)
+    return None if is_copy.known is not None and not is_copy.known else is_copy
 
 
 def _real(b: Builder, extent: Extent) -> Tensor:
@@ -122,10 +157,11 @@ def _sample(
 ) -> Tensor:
     size = x.extent(axis)
     if sampling.mode == "nearest":
-        rounding = sampling.nearest_mode
-        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
-        is_up = rounding in ("ceil", "round_prefer_floor")
-        nearest = (source + shift).apply("Ceil" if is_up else "Floor")
+        rounding, nearest = sampling.nearest_mode, source.apply("Floor")
+        # The least fraction that rounds up. ONNX Runtime takes one within 1e-6 of a half for a tie.
+        least = {"round_prefer_floor": 0.5 + 1e-6, "round_prefer_ceil": 0.5 - 1e-6, "ceil": 0}
+        if rounding in least:
+            nearest = (source - nearest > least[rounding]).where(nearest + 1, nearest)
         return x.take(nearest.cast(T.INT64).clamp(0, size - 1), axis)
 
     # Each new element is a weighted sum of a few taps. Antialiasing stretches the filter.
@@ -149,8 +185,12 @@ def _sample(
     return (x.take(inside, axis) * weights).reduce("Sum", [axis + 1], keep=False)
 
 
-@decomposition("Resize")
-def with_sizes(
+def _has_dynamic_scaled_size(n: NodeView) -> bool:
+    return not n.has(3) and not n.y.is_static
+
+
+@decomposition(op.Resize, when=_has_dynamic_scaled_size)
+def resize_with_sizes(
     b: Builder, x: Tensor, roi: Tensor | None, scales: Tensor, **attributes: Any
 ) -> Results:
     """With whole scales, the sizes say the same."""
@@ -158,4 +198,61 @@ def with_sizes(
     if factors is None or (factors % 1).any() or attributes.get("axes"):
         raise DeclinedError("its scales are not whole numbers")
     extents = [extent * int(factor) for extent, factor in zip(x.extents(), factors, strict=True)]
-    return b.again(x, None, None, b.vector(extents), keep_aspect_ratio_policy=None)
+    result: Tensor = b.same_op(x, None, None, b.vector(extents), keep_aspect_ratio_policy=None)[0]
+    if not b.is_legal(result):
+        raise DeclinedError("sizes do no better")
+    return result
+
+
+def _keeps_batch_and_channels(n: NodeView) -> bool:
+    scales = n.operand(2).known if n.has(2) else None
+    if scales is not None and scales.size:
+        return bool((scales[:2] == 1).all())
+    return None not in n.x.shape[:2] and n.x.shape[:2] == n.y.shape[:2]
+
+
+def _rounds_size_otherwise(n: NodeView) -> bool:
+    if n.has(3) or not (n.x.is_static and n.y.is_static):
+        return False
+    lengths = zip(n.x.sizes, n.operand(2).array().tolist(), n.y.sizes, strict=False)
+    return n.x.sizes == n.y.sizes or any(int(old * scale) != new for old, scale, new in lengths)
+
+
+_PARTS = {
+    "resize-dynamic-scales": _has_dynamic_scaled_size,
+    "resize-rounded-size": _rounds_size_otherwise,
+}
+_OF_IMAGES: dict[str, Any] = {
+    "where": _keeps_batch_and_channels,
+    "apart": _PARTS,
+    "promote": is_float,
+}
+_SMOOTH: dict[str, Any] = _OF_IMAGES | {
+    "coordinate_transformation_mode": [
+        "asymmetric",
+        "half_pixel",
+        "align_corners",
+        "pytorch_half_pixel",
+    ],
+    "nearest_mode": ANY,
+    "ranks": [4],
+}
+_OLD_FORM = needs_opset(
+    "upsample-old-form", op.Upsample, 11, wrong="the samples lie elsewhere than in a Resize"
+)
+
+
+FORMS = [
+    form(
+        op.Resize,
+        name="resize-nearest",
+        coordinate_transformation_mode=["asymmetric"],
+        cubic_coeff_a=ANY,
+        nearest_mode=["floor"],
+        ranks=[3, 4, 5],
+        **_OF_IMAGES,
+    ),
+    form(op.Resize, name="resize-linear", mode=["linear"], cubic_coeff_a=ANY, **_SMOOTH),
+    form(op.Resize, name="resize-cubic", mode=["cubic"], **_SMOOTH),
+]
+RULES = [_OLD_FORM, resize_with_sizes, resize_by_axis]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._graph.nodes import Graph
 from onnx_importer._infer.sweep import outside_of
-from onnx_importer._ops.decomposition import Results, decomposition, unsupported
+from onnx_importer._ir.nodes import Graph
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
+from onnx_importer._rewrite.binding import read_group
+from onnx_importer._rewrite.forms import ANY, form, untyped
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
 class Layout(NamedTuple):
@@ -25,8 +27,12 @@ class Layout(NamedTuple):
         return not any(map(any, self))
 
 
-@decomposition("Scan")
-def forward_on_first_axis(
+def _has_layout(n: NodeView) -> bool:
+    return not read_group(n, Layout).is_plain
+
+
+@decomposition(op.Scan, when=_has_layout)
+def scan_forward_on_first_axis(
     b: Builder, *operands: Tensor, body: Graph, num_scan_inputs: int, layout: Layout
 ) -> Results:
     states, zeros = len(operands) - num_scan_inputs, [0] * (len(operands) + len(body.outputs))
@@ -35,7 +41,7 @@ def forward_on_first_axis(
         value.move_axis(axis, 0).flip(0) if is_reversed else value.move_axis(axis, 0)
         for value, axis, is_reversed in zip(operands[states:], in_axes, in_reversed, strict=False)
     ]
-    results = b.again(*operands[:states], *scanned, **dict.fromkeys(Layout._fields))
+    results = b.same_op(*operands[:states], *scanned, **dict.fromkeys(Layout._fields))
     stacked = [
         None if value is None else (value.flip(0) if is_reversed else value).move_axis(0, axis)
         for value, axis, is_reversed in zip(results[states:], out_axes, out_reversed, strict=False)
@@ -43,12 +49,10 @@ def forward_on_first_axis(
     return [*results[:states], *stacked]
 
 
-@decomposition("Scan")
-def as_loop(
+@decomposition(op.Scan, when=lambda n: not _has_layout(n))
+def scan_as_loop(
     b: Builder, *operands: Tensor, body: Graph, num_scan_inputs: int, layout: Layout
 ) -> Results:
-    if not layout.is_plain:
-        raise unsupported(b.node, "axes or directions")
     if not 0 < num_scan_inputs <= len(operands):
         raise InvalidNodeError(f"it cannot scan {num_scan_inputs} of its operands")
     states = len(operands) - num_scan_inputs
@@ -59,3 +63,10 @@ def as_loop(
 
     state_types = [outside_of(body, argument.type) for argument in body.inputs[:states]]
     return counted_loop(b, scanned[0].extent(0), operands[:states], state_types, step)
+
+
+_ANY_LAYOUT: dict[str, Any] = dict.fromkeys((*Layout._fields, "num_scan_inputs"), ANY)
+
+
+FORMS = [form(op.Scan, apart={"scan-layout": _has_layout}, typed_by=untyped, **_ANY_LAYOUT)]
+RULES = [scan_forward_on_first_axis, scan_as_loop]

@@ -1,4 +1,4 @@
-"""ScatterElements, ScatterND and TensorScatter."""
+"""ScatterElements, ScatterND and TensorScatter, and NonZero, whose lowering scatters."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
+
+_SCATTERS = (op.ScatterElements, op.ScatterND)
 
 
-@decomposition("ScatterElements")
-def as_scatter_nd(
+@decomposition(op.ScatterElements)
+def scatter_elements_as_scatter_nd(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = ""
 ) -> Tensor:
     extents = indices.extents()
@@ -26,12 +30,12 @@ def as_scatter_nd(
     return b.op("ScatterND", data, points, updates.reshape([-1]), reduction=reduction or None)
 
 
-@decomposition("ScatterND")
-def mean_by_counting(
+@decomposition(op.ScatterND, when=lambda n: n.attr("reduction") == "mean")
+def scatter_mean_by_counting(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any
 ) -> Tensor:
     def scatter_add(target: Tensor, values: Tensor) -> Tensor:
-        result: Tensor = b.again(target, indices, values, reduction="add")[0]
+        result: Tensor = b.same_op(target, indices, values, reduction="add")[0]
         return result
 
     sums = scatter_add(data, updates)
@@ -41,8 +45,8 @@ def mean_by_counting(
     return (sums - sums.apply("Mod", counts)) / counts
 
 
-@decomposition("TensorScatter")
-def tensor_scatter(
+@decomposition(op.TensorScatter)
+def tensor_scatter_as_gather(
     b: Builder,
     past_cache: Tensor,
     update: Tensor,
@@ -62,21 +66,36 @@ def tensor_scatter(
     return source.equals(inside).where(picked, past_cache)
 
 
-@decomposition("ScatterElements ScatterND")
-def into_own_copy(
+def _may_share_data(n: NodeView) -> bool:
+    is_filled = n.x.producer("ConstantOfShape", "Expand") is not None
+    return not n.x.is_static and (len(n.x.users) > 1 or is_filled)
+
+
+@workaround(
+    *_SCATTERS,
+    when=_may_share_data,
+    seen_in=EVERY_BACKEND,
+    wrong="two scatters into equal tensors of dynamic size share a buffer",
+)
+def scatter_shared_data(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any
 ) -> Results:
     """The copy depends on all the operands."""
     never, total = _never_true(indices, updates)
-    return b.again(never.where(total.cast(data.dtype), data), indices, updates)
+    return b.same_op(never.where(total.cast(data.dtype), data), indices, updates)
 
 
-@decomposition("NonZero")
-def with_own_size(b: Builder, x: Tensor) -> Results:
+@workaround(
+    op.NonZero,
+    when=lambda n: not n.x.is_static,
+    seen_in=EVERY_BACKEND,
+    wrong="two searches in tensors of one dynamic size share a buffer",
+)
+def non_zero_shared_data(b: Builder, x: Tensor) -> Results:
     """The lowering scatters into zeros of the operand's size, which so depends on its values."""
     axis = next(i for i, size in enumerate(x.shape) if not isinstance(size, int))
     never, _ = _never_true(x)
-    return b.again(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - never.cast(T.INT64)))
+    return b.same_op(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - never.cast(T.INT64)))
 
 
 def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,3 +105,26 @@ def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
     )
     total = sum(others, first)
     return total < total, total
+
+
+_OLD_FORM = needs_opset(
+    "scatter-old-form", op.Scatter, 11, wrong="a negative index is written out of bounds"
+)
+
+
+FORMS = [
+    form(*_SCATTERS, axis=ANY, promote=True),
+    form(*_SCATTERS, name="scatter-sum", axis=ANY, reduction=["add", "mul"], promote=True),
+    form(op.ScatterND, name="scatter-extrema", reduction=["max", "min"], promote=True),
+    form(op.ScatterElements, name="scatter-elements-extrema", axis=ANY, reduction=["max", "min"]),
+    form(*_SCATTERS, name="scatter-mean", axis=ANY, reduction=["mean"]),
+    form(op.NonZero, promote=True),
+]
+RULES = [
+    _OLD_FORM,
+    scatter_elements_as_scatter_nd,
+    scatter_mean_by_counting,
+    tensor_scatter_as_gather,
+    scatter_shared_data,
+    non_zero_shared_data,
+]

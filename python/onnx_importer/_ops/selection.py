@@ -7,32 +7,58 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Tensor, product
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._backends.targets import EVERY_BACKEND, STABLEHLO
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._rewrite import END, Builder, Tensor, op, product
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
-@decomposition("TopK")
-def using_both_results(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> Results:
+@workaround(
+    op.TopK,
+    when=lambda n: sum(bool(result.users) for result in n.results) == 1,
+    seen_in=EVERY_BACKEND,
+    fails="an unused result is put on the stack",
+)
+def top_k_unused_result(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> Results:
     """Make each result depend on the other, by a test that is never true but is not folded."""
-    values, indices = b.again(x, k)
+    values, indices = b.same_op(x, k)
     real = values.cast(T.FLOAT)
     return [(indices < 0).where(0, values), (real < real).where(0, indices)]
 
 
-@decomposition("TopK")
-def of_a_copy(b: Builder, x: Tensor, k: Tensor, *, axis: int, **attributes: Any) -> Results:
-    return b.again(x.take(b.arange(x.extent(axis)), axis), k)
+@workaround(
+    op.TopK,
+    when=lambda n: not n.x.is_static and n.x.producer("Cast", "CastLike") is not None,
+    seen_in=EVERY_BACKEND,
+    fails="an operand that is promoted is put on the stack",
+)
+def top_k_of_cast(b: Builder, x: Tensor, k: Tensor, *, axis: int, **attributes: Any) -> Results:
+    return b.same_op(x.take(b.arange(x.extent(axis)), axis), k)
 
 
-@decomposition("Compress")
-def compress(b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+@workaround(op.TopK, seen_in=STABLEHLO, wrong="equal elements come in any order")
+def stablehlo_top_k_ties(b: Builder, x: Tensor, k: Tensor, *, axis: int, **_: Any) -> Results:
+    """The nth copy of a value among the results lies where the nth one in the operand does."""
+    values = b.same_op(x, k)[0]
+    best, places = values.move_axis(axis, -1).unsqueeze(-1), b.arange(values.extent(axis))
+    is_earlier = best.equals(best.move_axis(-1, -2)) & (places < places.unsqueeze(1))
+    matches = best.equals(x.move_axis(axis, -1).unsqueeze(-2)).cast(T.INT64)
+    is_before = matches.apply("CumSum", x.rank) < is_earlier.cast(T.INT64).reduce("Sum", [-1]) + 1
+    indices = is_before.cast(T.INT64).reduce("Sum", [-1], keep=False).move_axis(-1, axis)
+    return [values, indices.apply("Min", x.extent(axis) - 1)]
+
+
+@decomposition(op.Compress)
+def compress_as_gather(
+    b: Builder, x: Tensor, condition: Tensor, *, axis: int | None = None
+) -> Tensor:
     places = condition.apply("NonZero").take(0, 0)
     return x.reshape([-1]).take(places, 0) if axis is None else x.take(places, axis)
 
 
-@decomposition("Unique")
-def by_comparing_pairs(
+@decomposition(op.Unique)
+def unique_by_comparison(
     b: Builder, data: Tensor, *, sorted: int, axis: int | None = None
 ) -> Results:
     """Each matrix has a row and a column for every item, and is reduced as it is made."""
@@ -61,8 +87,8 @@ def by_comparing_pairs(
     ]
 
 
-@decomposition("NonMaxSuppression")
-def suppress_greedily(
+@decomposition(op.NonMaxSuppression)
+def suppression_as_loop(
     b: Builder,
     boxes: Tensor,  # [batch, boxes, 4]
     scores: Tensor,  # [batch, classes, boxes]
@@ -130,3 +156,18 @@ def _overlap(first: list[Tensor], second: list[Tensor]) -> Tensor:
     areas = [(box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)]
     common = height * width
     return (common > 0).where(common / (areas[0] + areas[1] - common), 0)
+
+
+FORMS = [
+    form(op.TopK, axis=ANY, largest=ANY, sorted=ANY, promote=True),
+    form(op.Compress, op.Unique, name="partial-lowering", axis=ANY, sorted=ANY),
+    form(op.NonMaxSuppression, name="suppression-forms", center_point_box=ANY),
+]
+RULES = [
+    stablehlo_top_k_ties,
+    top_k_unused_result,
+    top_k_of_cast,
+    compress_as_gather,
+    unique_by_comparison,
+    suppression_as_loop,
+]

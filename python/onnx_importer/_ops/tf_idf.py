@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise, zip_longest
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import decomposition
-from onnx_importer._tensors.arrays import Array
+from onnx_importer._ir.tensors.arrays import Array
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, op
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 
-@decomposition("TfIdfVectorizer")
-def by_comparing_windows(
+@decomposition(op.TfIdfVectorizer)
+def tf_idf_by_comparison(
     b: Builder,
     x: Tensor,  # [length] or [batch, length]
     *,
@@ -68,3 +70,12 @@ def _count(b: Builder, x: Tensor, grams: Array, step: int) -> Tensor:
         matches.append(seen.unsqueeze(-1).equals(items))
     is_gram: Tensor = reduce(Tensor.__and__, matches)
     return is_gram.cast(T.INT32).reduce("Sum", [-2], keep=False)
+
+
+_ATTRIBUTES = """max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes
+    pool_int64s weights"""
+_ANY_GRAMS: dict[str, Any] = dict.fromkeys(_ATTRIBUTES.split(), ANY)
+
+
+FORMS = [form(op.TfIdfVectorizer, name="tf-idf-dynamic", **_ANY_GRAMS)]
+RULES = [tf_idf_by_comparison]

@@ -10,9 +10,9 @@ import io
 
 from torch_mlir import ir
 
-from onnx_importer._emit import Emitted
-from onnx_importer._tensors import layout
-from onnx_importer._tensors.weights import WeightStore
+from onnx_importer._ir.tensors import layout
+from onnx_importer._ir.tensors.weights import WeightStore
+from onnx_importer._write.mlir import Emitted
 from onnx_importer._write.sink import Generated, Piece, total_size
 
 _MAGIC = b"ML\xefR"

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from onnx_importer._reporting.errors import OnnxImportError, quote
-from onnx_importer._settings.options import StrPath
+from onnx_importer._support.errors import OnnxImportError, quote
+from onnx_importer._support.options import StrPath
 
 # What each tool misreads, where the escape that it wants would mislead the other.
 _NINJA_MISREADS = r"""[\x00-\x1f\x7f*?"'&<>^`]|\\[$:]"""

@@ -13,8 +13,8 @@ import stat
 import sys
 from collections.abc import Callable, Sequence
 
-from onnx_importer._reporting.errors import OnnxImportError, os_errors, quote
-from onnx_importer._settings.options import StrPath
+from onnx_importer._support.errors import OnnxImportError, os_errors, quote
+from onnx_importer._support.options import StrPath
 
 STDOUT = "-"
 _RESERVE_FROM_BYTES = 64 << 20

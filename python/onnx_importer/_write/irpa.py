@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from onnx import TensorProto
 
-from onnx_importer._tensors.weights import WeightStore, byte_count
+from onnx_importer._ir.tensors.weights import WeightStore, byte_count
 from onnx_importer._write.sink import Piece
 
 # Magic, version, header size, next header, flags, entry count, then three (offset, size) segments.

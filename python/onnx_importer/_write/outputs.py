@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._emit import Emitted, Placement, emit_with_weights
-from onnx_importer._graph.model import Model
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, human_size, quote
-from onnx_importer._settings.options import StrPath
-from onnx_importer._tensors import layout
-from onnx_importer._tensors.weights import DataFile, Span
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.tensors import layout
+from onnx_importer._ir.tensors.weights import DataFile, Span
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import OnnxImportError, human_size, quote
+from onnx_importer._support.options import StrPath
 from onnx_importer._write.bytecode import bytecode_pieces, whole_bytecode
 from onnx_importer._write.depfile import depfile_text, misread_names
 from onnx_importer._write.destination import Destination, commit
 from onnx_importer._write.irpa import irpa_pieces
+from onnx_importer._write.mlir import Emitted, Placement, emit_with_weights
 from onnx_importer._write.safetensors import safetensors_pieces
 from onnx_importer._write.sink import Piece, Progress, Sink, total_size
 from onnx_importer._write.text import text_pieces

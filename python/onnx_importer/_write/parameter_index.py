@@ -9,9 +9,9 @@ from typing import Any
 
 from onnx import TensorProto
 
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._tensors.mapping import MappedFiles
-from onnx_importer._tensors.weights import DataFile, WeightStore
+from onnx_importer._ir.tensors.mapping import MappedFiles
+from onnx_importer._ir.tensors.weights import DataFile, WeightStore
+from onnx_importer._support.errors import OnnxImportError
 
 
 def build_parameter_index(parameters: Mapping[str, TensorProto], weights: WeightStore) -> Any:

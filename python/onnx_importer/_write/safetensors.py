@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from onnx import TensorProto
 
-from onnx_importer._reporting.errors import OnnxImportError, quote
-from onnx_importer._tensors.dtypes import DTYPES
-from onnx_importer._tensors.weights import WeightStore, byte_count
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.tensors.weights import WeightStore, byte_count
+from onnx_importer._support.errors import OnnxImportError, quote
 from onnx_importer._write.sink import Piece
 
 _ALIGNMENT = 64  # at which IREE uses a mapped tensor in place

@@ -7,7 +7,7 @@ import select
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from onnx_importer._tensors.weights import Bytes, Span
+from onnx_importer._ir.tensors.weights import Bytes, Span
 
 Progress = Callable[[int, int], None]  # bytes written, and bytes in all
 

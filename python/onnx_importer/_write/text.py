@@ -12,10 +12,10 @@ from functools import cache
 
 import numpy as np
 
-from onnx_importer._emit import Emitted
-from onnx_importer._tensors import layout
-from onnx_importer._tensors.arrays import Array
-from onnx_importer._tensors.weights import Bytes, WeightStore
+from onnx_importer._ir.tensors import layout
+from onnx_importer._ir.tensors.arrays import Array
+from onnx_importer._ir.tensors.weights import Bytes, WeightStore
+from onnx_importer._write.mlir import Emitted
 from onnx_importer._write.sink import Generated, Piece
 
 _ALIGNMENT_8 = b"08000000"  # each blob starts with its alignment

@@ -224,6 +224,7 @@ def group_norm_swish(x, g):
 
 # ONNX Runtime has these only for GPUs.
 BY_FORMULA = [
+    ms(UNARY, "y = MemcpyToHost(x)", reference=lambda _, feeds: [feeds["x"]]),
     ms(UNARY, "y = BiasAdd(x, b, x)", reference=lambda _, f: [2 * f["x"] + f["b"]]),
     ms(
         UNARY.replace("8] y", "4] y"),

@@ -15,7 +15,7 @@ from numeric import (
     onnxruntime_outputs,
     random_feeds,
 )
-from onnx_importer._opsets.upgrades import NEWEST_OPSET, OLDEST_OPSET, STEPS
+from onnx_importer._read.opsets.upgrades import NEWEST_OPSET, OLDEST_OPSET, STEPS
 
 SOFTMAXES = """(float[2, 3, 4] x) => (float[2, 3, 4] a, float[2, 3, 4] b, float[2, 3, 4] c) {
     a = Softmax(x)

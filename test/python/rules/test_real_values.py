@@ -13,8 +13,8 @@ from numeric import (
     random_feeds,
 )
 from onnx_importer import import_model
-from onnx_importer._system.worker import Worker
-from onnx_importer._toolchains import iree
+from onnx_importer._backends.toolchains import iree
+from onnx_importer._support.worker import Worker
 from processes import has_avx2
 
 SPREAD = np.geomspace(1, 1e7, 4001) * np.resize([1, -1], 4001)

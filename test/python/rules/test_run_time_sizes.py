@@ -12,7 +12,7 @@ from numeric import (
     random_feeds,
 )
 from onnx_importer import ImportOptions, OnnxImportError, import_model
-from onnx_importer._toolchains import iree
+from onnx_importer._backends.toolchains import iree
 
 END = 2**63 - 1
 

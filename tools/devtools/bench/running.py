@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from devtools.bench.measure import measure
 from devtools.isolation import Failure, run_isolated
-from onnx_importer._toolchains.iree import CPU_FLAGS
-from onnx_importer._validate.comparison import compare, is_near
+from onnx_importer._backends.toolchains.iree import CPU_FLAGS
+from onnx_importer._check.validate.comparison import compare, is_near
 
 IMPORTERS = {
     "ours": "onnx_importer",

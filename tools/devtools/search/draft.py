@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 from onnx.numpy_helper import from_array
 
-from devtools.search.values import draw_values
-from onnx_importer._proto.schemas import MICROSOFT, find_schema
-from onnx_importer._tensors.arrays import Array, numpy_dtype
+from devtools.search.values import MIXTURES, draw_values
+from onnx_importer._ir.proto.schemas import MICROSOFT, find_schema
+from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
 
 T = TensorProto
 _Item = TypeVar("_Item")
@@ -24,7 +24,11 @@ _DTYPE_WEIGHTS: dict[int, float] = {
     **{T.UINT64: 0.5, T.UINT32: 0.5, T.UINT16: 0.5, T.UINT8: 1.5},
 }
 FLOATS = (T.FLOAT, T.FLOAT16, T.DOUBLE, T.BFLOAT16)
+HALVES = (T.FLOAT16, T.BFLOAT16)
+FLOAT8S = (T.FLOAT8E4M3FN, T.FLOAT8E4M3FNUZ, T.FLOAT8E5M2, T.FLOAT8E5M2FNUZ)
+DTYPES_OF_DATA = tuple(_DTYPE_WEIGHTS)
 BYTES = (T.INT8, T.UINT8)
+_REAL_LENGTHS, _REAL_ELEMENTS = (3, 7, 19, 37, 67), 6000
 _OLDEST_OPSET = 7
 _COMMON_OPSETS = (11, 13, 17, 18, 21)
 # Attributes that a recipe need not set: integers that are 0 or 1, and choices of text.
@@ -48,6 +52,22 @@ class Size(NamedTuple):
 Shape = Sequence[Size | int]
 
 
+class Plan(NamedTuple):
+    """What a sample must be like. The search leaves all of it to chance."""
+
+    dtypes: tuple[int, ...] = ()  # the first choices of type
+    sizes: Literal["any", "static", "dynamic", "run-time"] = "any"
+    scale: Literal["small", "real", "units", "empty"] = "small"
+
+
+class Given(NamedTuple):
+    """How an input was drawn, so that it can be drawn again."""
+
+    shape: Shape
+    dtype: int
+    kind: Any
+
+
 class Name(str):
     """A value of the graph, as opposed to the text of an attribute."""
 
@@ -56,15 +76,26 @@ def values_of(shape: Shape) -> list[int]:
     return [size if isinstance(size, int) else size.value for size in shape]
 
 
+_BY_CHANCE = Plan()
+
+
 class Draft:
-    def __init__(self, seed: str, domain: str, op_type: str) -> None:
+    def __init__(self, seed: str, domain: str, op_type: str, plan: Plan = _BY_CHANCE) -> None:
+        self.plan = plan
         self.random = random.Random(seed)
+        # Apart from the rest, so that one seed gives the same structure in every type.
+        self._dtype_random = random.Random(seed)
+        self.dtype_options: list[Sequence[int]] = []  # for each choice of type
         self.numbers = np.random.default_rng(self.random.getrandbits(64))
         self.domain, self.op_type = domain, op_type
         self.opset, self.domain_opset = self._draw_opset(), 1
         self.feeds: dict[str, Array] = {}
         self.rounds = False  # a result may be one step off, where a tie rounds the other way
-        self._dynamic_share = self.pick(0.0, 0.5, 0.9)
+        self.is_random = False  # only the results' shapes can be compared
+        self.given_as: dict[str, Given] = {}
+        share = self.pick(0.0, 0.5, 0.9)
+        self._dynamic_share = {"static": 0.0, "dynamic": share or 0.7}.get(plan.sizes, share)
+        self._elements = 1  # the product of the sizes so far
         self._graph = GraphProto(name="main")
         self._nodes: list[NodeProto] = []
         self._count = 0
@@ -102,7 +133,7 @@ class Draft:
         chosen = self.random.sample(range(rank), self.between(1, min(rank, 3)))
         return [self.signed(axis, rank) for axis in chosen]
 
-    def dtype(self, parameter: int | str = 0, among: Sequence[int] = tuple(_DTYPE_WEIGHTS)) -> int:
+    def dtype(self, parameter: int | str = 0, among: Sequence[int] = DTYPES_OF_DATA) -> int:
         """Return a type that the schema allows for an operand, or for a type parameter."""
         if (schema := find_schema(self.domain, self.op_type, self.opset)) is not None:
             if isinstance(parameter, int):
@@ -113,12 +144,30 @@ class Draft:
             among = [
                 code for code in among if f"tensor({T.DataType.Name(code).lower()})" in allowed
             ]
-        return self.random.choices(among, [_DTYPE_WEIGHTS[code] for code in among])[0]
+        self.dtype_options.append(among)
+        planned = self.plan.dtypes[len(self.dtype_options) - 1 :][:1]
+        if planned and planned[0] in among:
+            return planned[0]
+        weights = [_DTYPE_WEIGHTS.get(code, 0.3) for code in among]
+        return among[0] if planned else self._dtype_random.choices(among, weights)[0]
 
     # Sizes
 
-    def size(self, low: int = 1, high: int = 5, may_be_empty: bool = False) -> Size:
-        value = 0 if may_be_empty and self.chance(0.02) else self.between(low, high)
+    def size(
+        self, low: int = 1, high: int | None = None, may_be_empty: bool = False, grows: bool = False
+    ) -> Size:
+        """Without a bound, or if it `grows`, a real sample makes it long and odd."""
+        value, scale = self.between(low, high or 5), self.plan.scale
+        if scale == "real" and (grows or high is None):
+            lengths = [n for n in _REAL_LENGTHS if n * self._elements <= _REAL_ELEMENTS]
+            value = max(low, self.pick(*lengths[-2:])) if lengths else min(value, max(low, 2))
+        elif scale == "units" and self.chance(0.6):
+            value = low
+        elif (scale == "empty" and low == 1 and self.chance(0.4)) or (
+            may_be_empty and self.plan.sizes == "any" and self.chance(0.02)
+        ):
+            value = 0
+        self._elements *= value
         return self.sized(value)
 
     def sized(self, value: int) -> Size:
@@ -140,14 +189,15 @@ class Draft:
 
     def tensor(self, shape: Shape, dtype: int, kind: Any = "any", constant: float = 0.0) -> Name:
         """Add an input or, with that probability, a constant. See draw_values for the kinds."""
-        array = draw_values(self, values_of(shape), dtype, kind)
+        is_planned = self.plan.sizes != "any" and isinstance(kind, str) and kind in MIXTURES
+        array = draw_values(self.numbers, values_of(shape), dtype, "mild" if is_planned else kind)
         name = Name(self._fresh("x"))
         if self.chance(constant):
             self._graph.initializer.append(from_array(array, name))
         else:
             dims = [s if isinstance(s, int) else s.name or s.value for s in shape]
             self._graph.input.append(helper.make_tensor_value_info(name, dtype, dims))
-            self.feeds[name] = array
+            self.feeds[name], self.given_as[name] = array, Given(shape, dtype, kind)
         return name
 
     def weight(self, shape: Shape, dtype: int, kind: Any = "mild") -> Name:
@@ -159,6 +209,9 @@ class Draft:
 
     def given(self, data: Any, dtype: int = T.INT64, constant: float = 0.9) -> Name:
         array = np.asarray(data).astype(numpy_dtype(dtype))
+        if constant < 1:
+            planned = {"any": constant, "run-time": 0.3}
+            constant = planned.get(self.plan.sizes, float(constant > 0))
         return self.tensor(array.shape, dtype, array, constant)
 
     def const(self, data: Any, dtype: int = T.INT64) -> Name:

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import random
 import tempfile
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import onnxruntime
-from onnx import GraphProto, ModelProto, helper, numpy_helper, shape_inference
-from onnx.reference import ReferenceEvaluator
+from onnx import GraphProto, ModelProto, helper, numpy_helper
 
+from devtools.oracle import Oracle
 from devtools.search.draft import Draft
 from devtools.search.recipes import Recipe
 from onnx_importer import OnnxImportError, import_model
-from onnx_importer._graph import types
-from onnx_importer._graph.sizes import symbol
-from onnx_importer._tensors.arrays import Array, numpy_dtype
+from onnx_importer._ir import types
+from onnx_importer._ir.sizes import symbol
+from onnx_importer._ir.tensors.arrays import Array
 
-# ONNX Runtime has no kernel, or cannot be fed the type. Any other error means an invalid model.
-_NO_KERNEL = ("NOT_IMPLEMENTED", "support for domain", "Numpy_type", "bfloat16", "numpy type")
 _MAX_DRAWS = 20
 
 
@@ -44,7 +38,7 @@ def make_form(seed: int, index: int, recipe: Recipe) -> Form | None:
     for attempt in range(_MAX_DRAWS):
         draft = Draft(f"{seed} {index} {attempt}", recipe.domain, recipe.name)
         model = draft.finish(recipe.build(draft))
-        if references := references_for(model, draft.feeds):
+        if not draft.is_random and (references := references_for(model, draft.feeds)):
             form = Form(index, recipe.name, model, draft.feeds, references, draft.rounds)
             import_form(form)
             return form
@@ -56,32 +50,7 @@ def draw_recipe(seed: int, index: int, recipes: list[Recipe]) -> Recipe:
 
 
 def references_for(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]:
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    found: list[Any] = []
-    try:
-        found.append(
-            onnxruntime.InferenceSession(model.SerializeToString(), settings).run(None, feeds)
-        )
-    except Exception as error:  # it has a class for each status
-        if not any(text in str(error) for text in _NO_KERNEL):
-            return []
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            results: Any = ReferenceEvaluator(model).run(None, feeds)
-            # Its sums of integers come out wider than the schema says.
-            outputs = shape_inference.infer_shapes(model).graph.output
-            codes = [value.type.tensor_type.elem_type for value in outputs]
-            found.append(
-                [
-                    np.asarray(r, numpy_dtype(c) if c else None)
-                    for r, c in zip(results, codes, strict=True)
-                ]
-            )
-    except Exception:  # it lacks many operators and forms
-        pass
-    return [list(map(np.asarray, results)) for results in found]
+    return list(Oracle(model).results(feeds))
 
 
 def import_form(form: Form) -> None:

@@ -25,7 +25,7 @@ from devtools.search.packs import MATCHES, WRONG, Verdict
 from devtools.search.recipes import RECIPES
 from onnx_importer.__main__ import main as run_importer
 from onnx_importer.__main__ import parse_arguments
-from onnx_importer._reporting.errors import OnnxImportError
+from onnx_importer._support.errors import OnnxImportError
 
 _PACK_SIZE = 20
 _SECONDS = 3600
@@ -161,7 +161,7 @@ def _save(group: list[Form], directory: Path, reduces: bool) -> None:
 
 
 def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
-    """Return 1 if any form is wrong without a warning."""
+    """Return 1 if any form goes wrong without a warning, or if none matches."""
     missed = [form for form in forms if verdicts[form.index].outcome != MATCHES]
     matched = len(forms) - len(missed)
     warned = sum(bool(form.warnings) for form in missed)
@@ -172,4 +172,5 @@ def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
         f"them with a warning. Of the other {len(missed)}, {warned} were warned of, and {silent} "
         "are wrong with no warning."
     )
-    return int(bool(silent))
+    unwarned = [f for f in missed if not f.warnings and verdicts[f.index].outcome != "refused"]
+    return int(bool(unwarned) or not matched)

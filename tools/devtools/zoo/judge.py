@@ -10,11 +10,11 @@ import tempfile
 from pathlib import Path
 
 from devtools.search.packs import MATCHES, NOT_COMPILED, NOT_RUN, WRONG, Verdict
+from onnx_importer._check.validate import validate
 from onnx_importer._pipeline import run_pipeline
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._settings.checks import Checks
-from onnx_importer._settings.options import ImportOptions
-from onnx_importer._validate import validate
+from onnx_importer._support.checks import Checks
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.options import ImportOptions
 from onnx_importer._write import Request
 
 NOT_IMPORTED = "does not import"

@@ -10,9 +10,10 @@ from pathlib import Path
 from onnx_importer._cli.batch.job import Outcome
 from onnx_importer._cli.batch.plan import Job, Plan
 from onnx_importer._cli.batch.records import Record, read_records
-from onnx_importer._reporting.errors import OnnxImportError, listing, quote
-from onnx_importer._reporting.results import STAGES
+from onnx_importer._support.errors import OnnxImportError, listing, quote
+from onnx_importer._support.results import STAGES
 
+_OF_THE_TABLES = frozenset(("unsupported-form", "unverified"))
 _GROWTH = 1.25  # less may come from another CPU
 _COMPARED = ("mismatch", "inconclusive")
 
@@ -123,7 +124,10 @@ def _checks_lost(before: Record, outcome: Outcome) -> Iterator[str]:
 
 def _faults_gained(before: Record, outcome: Outcome) -> Iterator[str]:
     if _goes_by_warnings(before, outcome):
-        if gained := sorted(_warnings(outcome) - (before.warnings or frozenset())):
+        known = before.warnings or frozenset()
+        # A report of version 0.1 has a code for each fault of a type or of dynamic sizes.
+        known |= _OF_THE_TABLES if known and before.mismatches is None else frozenset()
+        if gained := sorted(_warnings(outcome) - known):
             yield f"now warns of {listing(gained)}"
     elif (before.code, outcome.code) == ("inconclusive", "mismatch"):
         yield "is wrong; before, it was inconclusive"

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 from onnx_importer._cli.arguments import changed_flags
 from onnx_importer._cli.batch.plan import Job
-from onnx_importer._reporting.diagnostics import Diagnostic, Report
-from onnx_importer._reporting.errors import (
+from onnx_importer._support.diagnostics import Diagnostic, Report
+from onnx_importer._support.errors import (
     InternalError,
     OnnxImportError,
     internal_errors,
     os_errors,
     quote,
 )
-from onnx_importer._reporting.results import Stage, ValidationResult
-from onnx_importer._system.packages import missing_package
+from onnx_importer._support.packages import missing_package
+from onnx_importer._support.results import Stage, ValidationResult
 
 
 class InputSource(NamedTuple):

@@ -13,10 +13,10 @@ from pathlib import Path
 from onnx_importer._cli.arguments import parse_further
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._cli.conflicts import find_conflict
-from onnx_importer._load.reader import read_model
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
-from onnx_importer._settings.options import ImportOptions
+from onnx_importer._read.load.reader import read_model
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._support.options import ImportOptions
 
 # Each applies to the models that have its name.
 _NAMING_FLAGS = {
@@ -27,6 +27,8 @@ _NAMING_FLAGS = {
 }
 _OF_THE_BATCH = """output_file output_dir jobs report junit baseline shard reduce inspect json
     depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs"""
+# iree-compile's flags for a program or a library to load, and a file of further flags.
+_NAMES_CODE = re.compile(r"^@|^[^=]*(linker|plugin|ptxas|substitute|object|bc-dir|flagfile)")
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
 # As in a shell, a comment starts only where a word could, and ends with its line whatever is in it.
 _TOKEN = re.compile(rf"""\\\n|#[^\n]*|((?:{_QUOTED}|\\.|[^\s'"\\])+|\S)""", re.DOTALL)
@@ -94,6 +96,9 @@ def _add_own(args: argparse.Namespace, path: Path) -> None:
         for name in _OF_THE_BATCH.split():
             if getattr(args, name) != getattr(before, name):
                 raise ValueError("the flags for outputs and for the whole batch cannot go there")
+        own_iree_flags = args.iree_flag[len(before.iree_flag) :]
+        if args.rules != before.rules or any(map(_NAMES_CODE.search, own_iree_flags)):
+            raise ValueError("it names code to run, which only the command line may do")
         if (problem := find_conflict(args, is_one_of_many=True)) is not None:
             raise ValueError(problem)
     except ValueError as error:

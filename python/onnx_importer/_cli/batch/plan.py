@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx_importer._reporting.errors import OnnxImportError, listing, os_errors, quote
+from onnx_importer._support.errors import OnnxImportError, listing, os_errors, quote
 
 # Not .json or .pb: beside a model, those are usually its configuration and test data.
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".textproto")

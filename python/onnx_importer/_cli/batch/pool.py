@@ -12,8 +12,8 @@ from contextlib import suppress
 from onnx_importer._cli.batch.job import Outcome, run_job
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._cli.startup import set_up_process
-from onnx_importer._reporting.errors import OnnxImportError
-from onnx_importer._system.worker import Worker
+from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.worker import Worker
 
 
 class Pool:

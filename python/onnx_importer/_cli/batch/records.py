@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx_importer._cli.batch.job import InputSource, Mismatch
-from onnx_importer._reporting.errors import OnnxImportError, os_errors, printable, quote
-from onnx_importer._reporting.results import STAGES
+from onnx_importer._support.errors import OnnxImportError, os_errors, printable, quote
+from onnx_importer._support.results import STAGES
 
 FORMAT_VERSION = 1
 

@@ -15,9 +15,9 @@ from onnx_importer._cli.arguments import changed_flags, parse_arguments
 from onnx_importer._cli.batch.baseline import Changes
 from onnx_importer._cli.batch.job import Outcome
 from onnx_importer._cli.batch.records import FORMAT_VERSION
-from onnx_importer._reporting.errors import counted, listing, printable, quote, shorten
-from onnx_importer._reporting.results import STAGES
-from onnx_importer._system.packages import versions
+from onnx_importer._support.errors import counted, listing, printable, quote, shorten
+from onnx_importer._support.packages import versions
+from onnx_importer._support.results import STAGES
 
 _CAUSES_SHOWN = 10
 

@@ -16,11 +16,11 @@ from onnx_importer._cli.batch.plan import Job, plan_jobs, shard
 from onnx_importer._cli.batch.pool import Pool
 from onnx_importer._cli.startup import Stopped
 from onnx_importer._cli.terminal import ProgressBar, is_shown, private_values, say
-from onnx_importer._reporting.diagnostics import Report
-from onnx_importer._reporting.errors import OnnxImportError, counted, listing, os_errors, quote
-from onnx_importer._settings.options import ImportOptions
-from onnx_importer._system.packages import require_extra
-from onnx_importer._system.scratch import scratch_directory
+from onnx_importer._support.diagnostics import Report
+from onnx_importer._support.errors import OnnxImportError, counted, listing, os_errors, quote
+from onnx_importer._support.options import ImportOptions
+from onnx_importer._support.packages import require_extra
+from onnx_importer._support.scratch import scratch_directory
 
 
 def import_many(args: argparse.Namespace) -> None:

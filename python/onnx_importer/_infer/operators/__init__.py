@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnx_importer._graph.nodes import Node, Operator
-from onnx_importer._graph.types import TensorType, ValueType
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.operators import broadcasting, containers, layout, microsoft, ml, windows
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
-from onnx_importer._proto.schemas import MICROSOFT, ML
+from onnx_importer._ir.nodes import Node, Operator
+from onnx_importer._ir.proto.schemas import MICROSOFT, ML
+from onnx_importer._ir.types import TensorType, ValueType
 
 _STANDARD = broadcasting.TABLE | containers.TABLE | layout.TABLE | windows.TABLE
 TABLE: dict[Operator, Transfer] = {

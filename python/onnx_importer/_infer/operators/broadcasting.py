@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
-from onnx_importer._graph import sizes
-from onnx_importer._graph.equations import parse_equation
-from onnx_importer._graph.sizes import Expression
-from onnx_importer._graph.types import Dim, Shape
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
+from onnx_importer._ir import sizes
+from onnx_importer._ir.equations import parse_equation
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.types import Dim, Shape
 
 ELEMENTWISE = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual
     Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnx_importer._graph.types import TensorType, ValueType, Wrapper
 from onnx_importer._infer.operators.operands import Operands, Transfer
+from onnx_importer._ir.types import TensorType, ValueType, Wrapper
 
 
 def _empty_sequence(x: Operands) -> list[ValueType]:

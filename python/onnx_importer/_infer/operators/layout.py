@@ -7,12 +7,12 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._graph import sizes
-from onnx_importer._graph.operands import OPEN_ENDS, REDUCTIONS
-from onnx_importer._graph.sizes import Expression, Size
-from onnx_importer._graph.types import Dim, Shape, TensorType, ValueType, innermost
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError, known
 from onnx_importer._infer.vectors import product
+from onnx_importer._ir import sizes
+from onnx_importer._ir.operands import OPEN_ENDS, REDUCTIONS
+from onnx_importer._ir.sizes import Expression, Size
+from onnx_importer._ir.types import Dim, Shape, TensorType, ValueType, innermost
 
 # Exporters write this bound, or a larger one, for "to the end".
 _FAR = 2**31 - 1

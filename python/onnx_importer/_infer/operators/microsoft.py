@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from onnx import TensorProto
 
-from onnx_importer._graph.types import Shape, TensorType, ValueType, innermost
 from onnx_importer._infer.operators.broadcasting import matrix_product
 from onnx_importer._infer.operators.operands import Operands, Transfer
 from onnx_importer._infer.operators.windows import convolution, window_counts
+from onnx_importer._ir.types import Shape, TensorType, ValueType, innermost
 
 
 def _group_query_attention(x: Operands) -> list[ValueType]:
@@ -88,7 +88,7 @@ def _quantized_conv(x: Operands) -> list[ValueType]:
 
 def _unfold(x: Operands) -> list[ValueType]:
     shape, axis, size = list(x.shape(0)), x.attr("dim", -1), int(x.attr("size"))
-    shape[axis] = (shape[axis] - size) // x.attr("step", 1) + 1
+    shape[axis] = (shape[axis] - size) // int(x.attr("step", 1)) + 1
     return [TensorType(x.dtype(0), (*shape, size))]
 
 
@@ -137,7 +137,7 @@ def _quantized_mean(x: Operands) -> list[ValueType]:
     dtype, shape = innermost(x.type(0))
     if not shape:
         return [TensorType(dtype, None)]
-    axes = {axis % len(shape) for axis in x.attr("axes", range(len(shape)))}
+    axes = {axis % len(shape) for axis in x.attr("axes") or range(len(shape))}
     keeps = x.attr("keepdims", 1)
     dims = (
         1 if axis in axes else dim for axis, dim in enumerate(shape) if keeps or axis not in axes

@@ -6,9 +6,9 @@ import math
 
 from onnx import TensorProto
 
-from onnx_importer._graph.types import Dim, TensorType, ValueType
 from onnx_importer._infer.operators.operands import Operands, Transfer, UnknownError
 from onnx_importer._infer.vectors import product
+from onnx_importer._ir.types import Dim, TensorType, ValueType
 
 
 def _samples(x: Operands) -> Dim:

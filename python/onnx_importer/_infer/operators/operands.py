@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
 
-from onnx_importer._graph import types
-from onnx_importer._graph.nodes import Node
-from onnx_importer._graph.sizes import Size
-from onnx_importer._graph.types import UNKNOWN, Shape, ValueType
 from onnx_importer._infer.contents import Contents
 from onnx_importer._infer.vectors import Vector
-from onnx_importer._tensors.arrays import Array
+from onnx_importer._ir import types
+from onnx_importer._ir.nodes import Node
+from onnx_importer._ir.sizes import Size
+from onnx_importer._ir.tensors.arrays import Array
+from onnx_importer._ir.types import UNKNOWN, Shape, ValueType
 
 _T = TypeVar("_T")
 _MAX_RANK = 64

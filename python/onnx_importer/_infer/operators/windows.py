@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from onnx_importer._graph import sizes
-from onnx_importer._graph.sizes import Size
-from onnx_importer._graph.types import Dim, Shape, TensorType, ValueType
 from onnx_importer._infer.operators.operands import Operands, Transfer
+from onnx_importer._ir import sizes
+from onnx_importer._ir.sizes import Size
+from onnx_importer._ir.types import Dim, Shape, TensorType, ValueType
 
 
 def _geometry(x: Operands, kernel: Sequence[Size]) -> list[tuple[Size, int, int, int]]:

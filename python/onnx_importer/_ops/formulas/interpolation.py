@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx_importer._builder import Tensor
+from onnx_importer._rewrite import Tensor
 
 
 def cubic_weights(distance: Tensor, a: float) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import combinations
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._graph import sizes
-from onnx_importer._graph.types import Dim
-from onnx_importer._reporting.errors import quote
+from onnx_importer._ir import sizes
+from onnx_importer._ir.types import Dim
+from onnx_importer._rewrite import Builder, Tensor
+from onnx_importer._support.errors import quote
 
 
 def sameness(first: Dim, second: Dim) -> Hashable:
-    """Return the fact that two sizes are equal, as `Operation.is_checked` takes it."""
+    """Return the fact that two sizes are equal, as `NodeView.is_checked` takes it."""
     return frozenset([first, second])
 
 

@@ -6,13 +6,13 @@ which are far fewer, are put in the order of the fields instead.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, is_number, product
-from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS, by_row_count
+from onnx_importer._rewrite import Builder, Tensor, is_number, product
 
 
 class PackedMatrix(NamedTuple):
@@ -33,20 +33,20 @@ class PackedMatrix(NamedTuple):
         return self.codes.size(-2) * self.codes.size(-1) * len(self.shifts)
 
 
-def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix, may_branch: bool) -> Tensor:
+def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix) -> Tensor:
     """Return [..., outputs] for [..., inputs]. A last block may have more inputs than x.
 
-    One row and many want different forms. If it may, the run chooses between them.
+    One row and many want different forms. For a device, and outside of a loop, the run chooses.
     """
     outer, outputs = x.extents()[:-1], matrix.codes.size(0)
     count = product(outer)
     rows = x.reshape([count, x.extent(-1)])
     if padding := matrix.inputs - x.size(-1):
         rows = b.concat([rows, b.full([count, padding], 0, x.dtype)], 1)
-    is_large = outputs * matrix.inputs >= LARGE_MATRIX_ELEMENTS
+    is_large = is_large_matrix(b, outputs * matrix.inputs)
     if is_large and is_number(count, 1):
         result = with_one_row(rows, matrix)
-    elif isinstance(count, int) or not (is_large and may_branch):
+    elif isinstance(count, int) or not is_large or b.node.is_repeated:
         result = with_many_rows(rows, matrix)
     else:
         result = by_row_count(
@@ -94,3 +94,19 @@ def field(codes: Tensor, matrix: PackedMatrix, shift: int | list[list[int]]) -> 
     if matrix.is_signed:
         masked = masked.apply("BitwiseXor", lowest_bit * half) - lowest_bit * half
     return masked.cast(T.FLOAT).apply("Mul", 1 / lowest_bit)
+
+
+def is_large_matrix(b: Builder, elements: int) -> bool:
+    """Tell whether a matrix is worth separate forms for one row and for many."""
+    return b.device is not None and elements >= b.device.large_matrix_elements
+
+
+def by_row_count(
+    b: Builder, count: Tensor, one: Callable[[], Tensor], many: Callable[[], Tensor]
+) -> Tensor:
+    return b.op(
+        "If",
+        count.equals(1),
+        then_branch=b.subgraph([], lambda: [one()]),
+        else_branch=b.subgraph([], lambda: [many()]),
+    )

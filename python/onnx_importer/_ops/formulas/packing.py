@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Tensor
+from onnx_importer._rewrite import Tensor
 
 WIDTHS = (2, 4, 8)
 

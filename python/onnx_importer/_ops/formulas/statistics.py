@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_importer._builder import Tensor
+from onnx_importer._rewrite import Tensor
 
 
 class Normalized(NamedTuple):
@@ -16,7 +16,7 @@ class Normalized(NamedTuple):
 
 def normalized(x: Tensor, axes: Sequence[int], epsilon: float, *, centres: bool) -> Normalized:
     """Compute in at least float, and give the value the type of x again."""
-    wide = x.widened()
+    wide = x.promoted()
     mean = wide.reduce("Mean", axes)
     centred = wide - mean if centres else wide
     inverse = 1 / ((centred * centred).reduce("Mean", axes) + epsilon).apply("Sqrt")

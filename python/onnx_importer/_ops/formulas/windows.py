@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor, is_number
+from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, Tensor, is_number
+from onnx_importer._rewrite.forms import ANY
 
 
 class Window(NamedTuple):
@@ -63,6 +64,20 @@ class Geometry(NamedTuple):
         half = total // 2
         # Only SAME_UPPER puts an odd element at the end.
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
+
+
+WINDOWS: dict[str, Any] = dict.fromkeys(Geometry._fields, ANY)  # for a form
+
+
+def leaves_input_over(n: NodeView) -> bool:
+    """Tell whether an axis has just one window, and a stride that may leave some input over."""
+    strides = n.attr("strides", ())
+    return any(step > 1 and size == 1 for step, size in zip(strides, n.y.shape[2:], strict=False))
+
+
+def has_dynamic_extent(n: NodeView) -> bool:
+    """Tell whether the data has a dynamic size after those of the batch and the channels."""
+    return not all(isinstance(size, int) for size in n.x.shape[2:])
 
 
 def pad_spatial(

@@ -19,18 +19,25 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor
-from onnx_importer._graph.nodes import Graph
-from onnx_importer._graph.operands import is_random
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._backends.support import Cell, Outcome
+from onnx_importer._ir.nodes import Graph
+from onnx_importer._ir.operands import is_random
 from onnx_importer._ops.loop.collect import appended_pieces, run_collecting
 from onnx_importer._ops.loop.count import count_trips
 from onnx_importer._ops.loop.guard import run_guarded
-from onnx_importer._ops.loop.parts import LoopParts, counted_loop
+from onnx_importer._ops.loop.packing import carries_dynamic_branch, loop_dynamic_state
+from onnx_importer._ops.loop.parts import LoopParts
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._rewrite.forms import PLAIN, form, untyped
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
-@decomposition("Loop")
-def as_counted_loop(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+def _is_more_than_counted(n: NodeView) -> bool:
+    return LoopParts(n).collects or not LoopParts(n).is_counted
+
+
+@decomposition(op.Loop, when=_is_more_than_counted)
+def loop_as_counted(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     loop = LoopParts(b.node)
     appended = appended_pieces(loop)
     trips = count_trips(b, loop)
@@ -43,21 +50,14 @@ def as_counted_loop(b: Builder, *operands: Tensor | None, body: Graph) -> Result
     return run_collecting(b, loop, trips, appended)
 
 
-@decomposition("Loop")
-def only_counted(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
-    """Take just the first step, and leave what the Loop collects as it is."""
-    loop = LoopParts(b.node)
-    if (trips := count_trips(b, loop)) is None:
-        raise DeclinedError("its length cannot be worked out in advance")
-
-    def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
-        return loop.run_body(index, state, [*loop.updated, *loop.scanned])
-
-    return counted_loop(b, trips, loop.initial, loop.carried_types, step)
+def _has_no_loops(n: NodeView) -> bool:
+    """Unrolling is for a back end that lacks even the plainest Loop."""
+    plainest = Cell(n.node.operator, PLAIN, (), "run-time")
+    return n.builder.legality.outcome(plainest) >= Outcome.FAILS
 
 
-@decomposition("Loop")
-def unrolled(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+@decomposition(op.Loop, when=_has_no_loops)
+def loop_unrolled(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     loop = LoopParts(b.node)
     if (trips := count_trips(b, loop)) is None:
         raise DeclinedError("its length cannot be worked out in advance")
@@ -71,8 +71,31 @@ def unrolled(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     return [*state, *(b.concat(column, 0) for column in zip(*rows, strict=True))]
 
 
-@decomposition("Loop", since=1)
-def with_condition(
+@decomposition(op.Loop, when=lambda n: not n.has(1), since=1)
+def loop_with_condition(
     b: Builder, limit: Tensor | None, cond: Tensor | None, *initial: Tensor, body: Graph
 ) -> Results:
-    return b.again(limit, b.const(True, T.BOOL) if cond is None else cond, *initial)
+    return b.same_op(limit, b.const(True, T.BOOL) if cond is None else cond, *initial)
+
+
+_PARTS = {
+    "loop-condition": lambda n: not LoopParts(n).is_counted,
+    "loop-collections": lambda n: LoopParts(n).collects,
+    "loop-omitted-condition": lambda n: not n.has(1),
+    "loop-dynamic-branch": carries_dynamic_branch,
+}
+loop_in_chunks = loop_as_counted.tuned(
+    "loop-in-chunks",
+    lambda n: LoopParts(n).collects,
+    "all that a Loop carries is copied in each iteration",
+)
+
+
+FORMS = [form(op.Loop, apart=_PARTS, typed_by=untyped)]
+RULES = [
+    loop_in_chunks,
+    loop_dynamic_state,
+    loop_unrolled,
+    loop_as_counted,
+    loop_with_condition,
+]

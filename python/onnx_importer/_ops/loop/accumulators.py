@@ -7,8 +7,8 @@ from typing import Protocol
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor, product
-from onnx_importer._graph.types import TensorType, ValueType
+from onnx_importer._ir.types import TensorType, ValueType
+from onnx_importer._rewrite import Builder, Tensor, product
 
 # IREE may copy to the end of a tensor with instructions that need an offset of whole cache lines,
 # if the same kernel has such an offset elsewhere. This many elements, and each chunk, keep it so.

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from onnx_importer._builder import Builder, DeclinedError, Tensor, UnknownError
-from onnx_importer._graph.types import ValueType
+from onnx_importer._ir.types import ValueType
 from onnx_importer._ops.loop.accumulators import Accumulator, Growing, Rows
 from onnx_importer._ops.loop.parts import LoopParts, counted_loop
 from onnx_importer._ops.sequence import elements
+from onnx_importer._rewrite import Builder, DeclinedError, Tensor, UnknownError
 
 
 class Collected(NamedTuple):
@@ -45,7 +45,7 @@ def run_collecting(
         start = index * _CHUNK
         return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
 
-    if collected and _is_chunked(loop, trips):
+    if collected and b.device is not None and _is_chunked(loop, trips):
         joins = [Growing(b, item.piece, item.axis, takes_rows=True) for item in collected]
         final = _accumulating_loop(
             b, (trips + _CHUNK - 1) // _CHUNK, initial, state_types, joins, chunk
@@ -109,7 +109,7 @@ def appended_pieces(loop: LoopParts) -> dict[int, Collected]:
 
 
 def _appended(loop: LoopParts, position: int) -> Collected:
-    carried, insert = loop.carried[position], loop.updated[position].made_by("SequenceInsert")
+    carried, insert = loop.carried[position], loop.updated[position].producer("SequenceInsert")
     is_append = insert is not None and insert.x.is_copy_of(carried) and not insert.has(2)
     if insert is None or not is_append or _reads(loop, carried) != 1 or _reads(loop, insert.y) != 1:
         raise DeclinedError("its body does more with a sequence than append to it")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops.loop.parts import LoopParts
+from onnx_importer._rewrite import Builder, Tensor
 
 
 def count_trips(b: Builder, loop: LoopParts) -> Tensor | None:
@@ -23,8 +23,8 @@ def count_trips(b: Builder, loop: LoopParts) -> Tensor | None:
 
 def _counter_trips(b: Builder, loop: LoopParts) -> Tensor | None:
     """Recognise `counter += stride; condition = counter < bound`."""
-    test = loop.condition_out.source.made_by("Less")
-    add = None if test is None else test.x.made_by("Add")
+    test = loop.condition_out.source.producer("Less")
+    add = None if test is None else test.x.producer("Add")
     if test is None or add is None or add.y.dtype not in (T.INT64, T.INT32):
         return None
     counter, step = add.operands if add.operand(1).is_known else add.operands[::-1]

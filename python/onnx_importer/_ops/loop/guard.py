@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, Extent, Tensor
-from onnx_importer._graph.nodes import Graph
-from onnx_importer._graph.types import innermost
+from onnx_importer._ir.nodes import Graph
+from onnx_importer._ir.types import innermost
 from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop
+from onnx_importer._rewrite import END, Builder, Extent, Tensor
 
 # Without a small limit, Loops of these lengths are nested. That allows 2**32 iterations, and
 # wastes at most about a thousand after the last.

@@ -12,18 +12,53 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import END, Builder, DeclinedError, Extent, Tensor, product
-from onnx_importer._graph.nodes import Graph
-from onnx_importer._graph.types import TensorType, innermost
-from onnx_importer._ops.decomposition import Results, decomposition
+from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._ir.nodes import Graph
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.loop.parts import LoopParts, counted_loop
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._rewrite import (
+    END,
+    Builder,
+    DeclinedError,
+    Extent,
+    NodeView,
+    Tensor,
+    op,
+    product,
+)
+from onnx_importer._rewrite.rules import Results, workaround
 
 _LIMB = 1 << 22  # three of these hold an int64, and a float holds each exactly
 
 
-@decomposition("Loop")
-def with_one_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+def carries_dynamic_branch(n: NodeView) -> bool:
+    dynamic = (value for value in LoopParts(n).updated if not value.is_static)
+    return any(value.producer("If") is not None for value in dynamic)
+
+
+def _may_share_a_buffer(n: NodeView) -> bool:
+    """IREE's analysis of ranges keeps an aligned size as it first found it.
+
+    So a tensor that lies behind one of dynamic size loses its offset as it enters an iteration,
+    and one that grows overruns its buffer.
+    """
+    if carries_dynamic_branch(n):  # which does not compile, packed or not
+        return False
+    loop = LoopParts(n)
+    if any(None in (innermost(known).shape or ()) for known in loop.carried_types):
+        return True
+    firsts = [loop.initial[position].source for position in loop.dynamic_positions]
+    return len(firsts) > 1 or any(x.is_computed for x in firsts)
+
+
+@workaround(
+    op.Loop,
+    when=_may_share_a_buffer,
+    seen_in=EVERY_BACKEND,
+    wrong="a carried tensor of dynamic size is read from the wrong place",
+)
+def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     loop = LoopParts(b.node)
     if loop.collects or not loop.is_counted:
         raise DeclinedError("it has a condition or a sequence")

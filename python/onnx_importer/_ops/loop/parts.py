@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Operation, Tensor
-from onnx_importer._graph.types import TensorType, ValueType, Wrapper
 from onnx_importer._infer import is_counted
 from onnx_importer._infer.sweep import outside_of
+from onnx_importer._ir.types import TensorType, ValueType, Wrapper
+from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, Tensor
 
 INDEX_TYPE = TensorType(T.INT64, ())
 FLAG_TYPE = TensorType(T.BOOL, ())
@@ -18,7 +18,7 @@ FLAG_TYPE = TensorType(T.BOOL, ())
 class LoopParts:
     """The values of a Loop and of its body, by their roles."""
 
-    def __init__(self, node: Operation) -> None:
+    def __init__(self, node: NodeView) -> None:
         self.node, self.body = node, node.subgraph("body")
         # Outside of the body
         self.limit, self.condition = node.optional(0), node.optional(1)

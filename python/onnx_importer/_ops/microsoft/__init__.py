@@ -3,7 +3,6 @@
 onnx has no schemas for them, so each decomposition states its attributes' defaults itself.
 """
 
-from onnx_importer._ops.decomposition import defined_in
 from onnx_importer._ops.microsoft import (
     activations,
     attention,
@@ -19,8 +18,11 @@ from onnx_importer._ops.microsoft import (
     rotary_embedding,
     tensor_ops,
 )
+from onnx_importer._rewrite.rules import defined_in
 
-DECOMPOSITIONS = defined_in(
+_LOWERED = (activations, fusions, group_query_attention, normalization, quantized, rotary_embedding)
+FORMS = [item for module in _LOWERED for item in module.FORMS]
+RULES = defined_in(
     activations,
     attention,
     block_quantized,

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.microsoft.heads import merge_heads, scaled_scores, split_heads
 from onnx_importer._ops.microsoft.quantized import matmul_integer_to_float
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 _LOWEST = -3.4028234e38
 
@@ -25,9 +26,8 @@ class _Scoring(NamedTuple):
 
 # Without do_rotary, rotary_embedding_dim means nothing.
 @decomposition(
-    "Attention",
-    domain=MICROSOFT,
-    neutral={"do_rotary": [0], "past_present_share_buffer": [0], "rotary_embedding_dim": ANY_VALUE},
+    ms.Attention,
+    neutral={"do_rotary": [0], "past_present_share_buffer": [0], "rotary_embedding_dim": ANY},
     lacks=["past_sequence_length"],
 )
 def attention(
@@ -49,9 +49,7 @@ def attention(
     return _attend_with_past(b, *operands, mask_index, past, attention_bias, scoring)
 
 
-@decomposition(
-    "QAttention", domain=MICROSOFT, neutral={"do_rotary": [0], "past_present_share_buffer": [0]}
-)
+@decomposition(ms.QAttention, neutral={"do_rotary": [0], "past_present_share_buffer": [0]})
 def quantized_attention(
     b: Builder,
     x: Tensor,
@@ -99,9 +97,7 @@ def _attend_with_past(
     return [output, b.concat([key.unsqueeze(0), value.unsqueeze(0)], 0)]
 
 
-@decomposition(
-    "MultiHeadAttention", domain=MICROSOFT, lacks=["past_sequence_length", "cache_indirection"]
-)
+@decomposition(ms.MultiHeadAttention, lacks=["past_sequence_length", "cache_indirection"])
 def multi_head_attention(
     b: Builder,
     query: Tensor,  # merged

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
 from onnx_importer._ops.formulas.packed_product import PackedMatrix, packed_product
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, unpack
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import decomposition
+from onnx_importer._rewrite.view import always
 
 # The two 4-bit floats of bitsandbytes. NF4's are quantiles of the normal distribution.
 _FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
@@ -23,7 +25,7 @@ _IGNORED_ZERO_POINTS = (
     "schema; store them as floats to have them used"
 )
 # accuracy_level allows a kernel to be less exact, and does not require it.
-_NEUTRAL = {"accuracy_level": ANY_VALUE, "weight_prepacked": [0]}
+_NEUTRAL = {"accuracy_level": ANY, "weight_prepacked": [0]}
 
 
 class _Sizes(NamedTuple):
@@ -33,7 +35,7 @@ class _Sizes(NamedTuple):
     bits: int = 4
 
 
-@decomposition("MatMulNBits", domain=MICROSOFT, neutral=_NEUTRAL)
+@decomposition(ms.MatMulNBits, neutral=_NEUTRAL)
 def matmul_n_bits(
     b: Builder,
     x: Tensor,  # [..., K]
@@ -50,30 +52,11 @@ def matmul_n_bits(
         zero_points = None
     matrix = _matrix(b, packed, scales, zero_points, sizes)
     if g_idx is None:
-        return packed_product(b, _of_depth(x, sizes.K), matrix, may_branch=False).plus(bias)
+        return packed_product(b, _of_depth(x, sizes.K), matrix).plus(bias)
     groups = g_idx.slice(0, 0, sizes.K)
     codes = first_of(merge_last(unpack(matrix.codes, sizes.bits)), sizes.K)
     steps = codes - (matrix.centre.take(groups, 1) if matrix.centre.rank else matrix.centre)
     return (x @ (steps.cast(x.dtype) * matrix.scales.take(groups, 1)).transpose([1, 0])).plus(bias)
-
-
-@decomposition("MatMulNBits", domain=MICROSOFT, neutral=_NEUTRAL)
-def matmul_n_bits_by_rows(
-    b: Builder,
-    x: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None,
-    g_idx: Tensor | None,
-    bias: Tensor | None,
-    *,
-    sizes: _Sizes,
-) -> Tensor:
-    """The same, with a branch for a single row, as in a step of generation."""
-    if g_idx is not None or b.node.is_repeated:
-        raise DeclinedError("it has groups, or is in a loop")
-    matrix = _matrix(b, packed, scales, zero_points, sizes)
-    return packed_product(b, _of_depth(x, sizes.K), matrix, may_branch=True).plus(bias)
 
 
 def _of_depth(x: Tensor, depth: int) -> Tensor:
@@ -99,7 +82,7 @@ def _matrix(
     return PackedMatrix(codes, bits, scales.reshape([width, blocks]), centre)
 
 
-@decomposition("MatMulBnb4", domain=MICROSOFT, neutral={"training_mode": ANY_VALUE})
+@decomposition(ms.MatMulBnb4, neutral={"training_mode": ANY})
 def matmul_bnb4(
     b: Builder,
     x: Tensor,
@@ -120,7 +103,7 @@ def matmul_bnb4(
     return x @ (rows.transpose([1, 0]) if transB else rows)
 
 
-@decomposition("GatherBlockQuantized", domain=MICROSOFT)
+@decomposition(ms.GatherBlockQuantized)
 def gather_block_quantized(
     b: Builder,
     data: Tensor,  # packed along the last axis if it is uint8
@@ -163,3 +146,8 @@ def gather_block_quantized(
         codes -= 2 ** (bits - 1)
     is_inside = rows.equals(wanted).unsqueeze(*range(axis + 1 - data.rank, 0))
     return is_inside.where(codes * for_each_code(scales), 0).cast(scales.dtype)
+
+
+matmul_n_bits_by_row_count = matmul_n_bits.tuned(
+    "matmul-n-bits-by-row-count", always, "the weights are unpacked one by one, at every call"
+)

@@ -1,7 +1,7 @@
 """MoE and QMoE, which send each token through a few of many small networks.
 
-Only the experts that some token has chosen are read. With a dynamic number of tokens, a large one
-runs on its own tokens alone. Otherwise it runs on all, which keeps static sizes static.
+Only the experts that some token has chosen are read. For a device, and a dynamic number of tokens,
+a large one runs on its own tokens alone. Otherwise it runs on all, which keeps static sizes static.
 """
 
 from __future__ import annotations
@@ -12,13 +12,19 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor, product
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition, unsupported
-from onnx_importer._ops.formulas.packed_product import PackedMatrix, with_many_rows, with_one_row
+from onnx_importer._ops.formulas.packed_product import (
+    PackedMatrix,
+    by_row_count,
+    is_large_matrix,
+    with_many_rows,
+    with_one_row,
+)
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, split_last, unpack
-from onnx_importer._ops.formulas.rows import LARGE_MATRIX_ELEMENTS, by_row_count
 from onnx_importer._ops.microsoft.activations import tanh_gelu
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, Tensor, ms, product
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import decomposition
 
 
 class _Settings(NamedTuple):
@@ -45,21 +51,19 @@ class _Layer(NamedTuple):
     zero_points: Tensor | None = None  # likewise, but packed
     bits: int = 0
 
-    def apply(self, x: Tensor, experts: Tensor) -> Tensor:
+    def apply(self, b: Builder, x: Tensor, experts: Tensor) -> Tensor:
         """Return [chosen experts, tokens, outputs]."""
         bias = None if self.bias is None else self.bias.take(experts, 0).unsqueeze(1)
         if self.scales is None:
             return (x @ self.weights.take(experts, 0).transpose([0, 2, 1])).plus(bias)
-        multiply = with_one_row if x.shape[-2] == 1 and self.is_large else with_many_rows
+        multiply = with_one_row if x.shape[-2] == 1 and self.is_large(b) else with_many_rows
         return multiply(x, self._packed(self.scales, experts)).plus(bias)
 
-    @property
-    def is_large(self) -> bool:
-        """Whether an expert's matrix is worth separate forms for one token and for many."""
+    def is_large(self, b: Builder) -> bool:
         if not self.weights.is_static:
             return False
         fields = 1 if self.scales is None else 8 // self.bits
-        return math.prod(self.weights.sizes[1:]) * fields >= LARGE_MATRIX_ELEMENTS
+        return is_large_matrix(b, math.prod(self.weights.sizes[1:]) * fields)
 
     def _packed(self, scales: Tensor, experts: Tensor) -> PackedMatrix:
         def by_block(table: Tensor) -> Tensor:
@@ -76,8 +80,8 @@ class _Layer(NamedTuple):
 _NEUTRAL = {"use_sparse_mixer": [0], "swiglu_limit_after_activation": [0]}
 
 
-@decomposition("MoE", domain=MICROSOFT, neutral=_NEUTRAL)
-def mixture(
+@decomposition(ms.MoE, neutral=_NEUTRAL)
+def moe(
     b: Builder,
     x: Tensor,  # [..., features]
     router_probs: Tensor,  # [tokens, experts], before their softmax
@@ -98,14 +102,13 @@ def mixture(
 
 # The shapes of the scales say the same as block_size.
 @decomposition(
-    "QMoE",
-    domain=MICROSOFT,
+    ms.QMoE,
     neutral=_NEUTRAL
-    | dict.fromkeys(("accuracy_level", "block_size"), ANY_VALUE)
+    | dict.fromkeys(("accuracy_level", "block_size"), ANY)
     | {"quant_type": ["int"], "weights_prepacked": [-1, 0]},
     lacks=["fc1_global_scale", "fc2_global_scale", "fc1_act_scale", "fc2_act_scale"],
 )
-def quantized_mixture(
+def quantized_moe(
     b: Builder,
     x: Tensor,
     router_probs: Tensor,
@@ -170,9 +173,9 @@ def _mix(
     rows = x.reshape([tokens, x.extent(-1)])
 
     def networks(rows: Tensor, experts: Tensor) -> Tensor:
-        linear = None if third is None else third.apply(rows, experts)
-        hidden = _activate(b, first.apply(rows, experts), linear, settings)
-        return second.apply(hidden, experts).cast(T.FLOAT)
+        linear = None if third is None else third.apply(b, rows, experts)
+        hidden = _activate(b, first.apply(b, rows, experts), linear, settings)
+        return second.apply(b, hidden, experts).cast(T.FLOAT)
 
     def mixed(rows: Tensor, shares: Tensor, has_queues: bool = False) -> Tensor:
         experts, mixing = _chosen(b, shares, rows.extent(0) * settings.k)
@@ -185,7 +188,7 @@ def _mix(
     def of_one_token() -> Tensor:
         return mixed(rows.reshape([1, rows.extent(1)]), shares.reshape([1, shares.extent(1)]))
 
-    if isinstance(tokens, int) or b.node.is_repeated or not first.is_large:
+    if isinstance(tokens, int) or b.node.is_repeated or not first.is_large(b):
         result = mixed(rows, shares)
     else:
         result = by_row_count(b, tokens, of_one_token, lambda: mixed(rows, shares, has_queues=True))
@@ -244,3 +247,18 @@ def _activate(b: Builder, gate: Tensor, linear: Tensor | None, settings: _Settin
     gate, linear = gate.apply("Min", limit), linear.clamp(-limit, limit)
     swish = gate * (gate * settings.activation_alpha).apply("Sigmoid")
     return swish * (linear + settings.activation_beta)
+
+
+def _has_large_experts(n: NodeView) -> bool:
+    most_fields = 1 if n.op_type == "MoE" else 4
+    weights = n.operand(2)
+    return weights.is_static and is_large_matrix(
+        n.builder, math.prod(weights.sizes[1:]) * most_fields
+    )
+
+
+_ALL_TOKENS = "every chosen expert would run on all the tokens"
+moe_by_tokens = moe.tuned("moe-by-tokens", _has_large_experts, _ALL_TOKENS)
+quantized_moe_by_tokens = quantized_moe.tuned(
+    "quantized-moe-by-tokens", _has_large_experts, _ALL_TOKENS
+)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition, unsupported
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ops.matmul import scaled_matmul
+from onnx_importer._rewrite import Builder, NodeView, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 # The attributes that a fused activation's parameters stand for.
 _ACTIVATIONS = {
@@ -20,7 +22,7 @@ _ACTIVATIONS = {
 }
 
 
-@decomposition("FusedConv", domain=MICROSOFT)
+@decomposition(ms.FusedConv)
 def fused_conv(
     b: Builder,
     x: Tensor,
@@ -39,7 +41,7 @@ def fused_conv(
     return total.apply(activation, **dict(parameters)) if activation else total
 
 
-@decomposition("FusedGemm", domain=MICROSOFT)
+@decomposition(ms.FusedGemm)
 def fused_gemm(
     b: Builder,
     *operands: Tensor | None,
@@ -61,7 +63,7 @@ def _parameter_names(b: Builder, activation: str) -> tuple[str, ...]:
     return _ACTIVATIONS[activation]
 
 
-@decomposition("FusedMatMul TransposeMatMul", domain=MICROSOFT)
+@decomposition(ms.FusedMatMul, ms.TransposeMatMul)
 def fused_matmul(
     b: Builder,
     left: Tensor,
@@ -77,5 +79,18 @@ def fused_matmul(
         x = x.move_axis(0, -2) if moves_batch else x
         return x.move_axis(-1, -2) if transposes and x.rank > 1 else x
 
-    result = arranged(left, transBatchA, transA) @ arranged(right, transBatchB, transB)
-    return result if alpha == 1 else result * alpha
+    return scaled_matmul(
+        arranged(left, transBatchA, transA), arranged(right, transBatchB, transB), alpha
+    )
+
+
+def _scales_or_moves_batch(n: NodeView) -> bool:
+    return bool(n.attr("alpha", 1.0) != 1 or n.attr("transBatchA", 0) or n.attr("transBatchB", 0))
+
+
+_PARTS = {
+    "fused-matmul-attributes": _scales_or_moves_batch,
+    "fused-matmul-vector": lambda n: min(operand.rank for operand in n.operands) < 2,
+}
+_LAYOUT: dict[str, Any] = dict.fromkeys(("transA", "transB", "transBatchA", "transBatchB"), ANY)
+FORMS = [form(ms.FusedMatMul, alpha=ANY, apart=_PARTS, **_LAYOUT)]

@@ -5,18 +5,19 @@ heads.py names the layouts and sizes, and kv_cache.py says where the tokens are.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.formulas.statistics import normalized
 from onnx_importer._ops.microsoft import kv_cache
 from onnx_importer._ops.microsoft.heads import merge_heads, scaled_scores, split_heads
 from onnx_importer._ops.microsoft.kv_cache import Cached, Coding, Span
 from onnx_importer._ops.microsoft.rotary_embedding import rotate
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, decomposition
 
 _MASKED_SCORE = -1e30  # finite, so that a row of padding gives no NaN
 
@@ -37,9 +38,8 @@ class _Norms(NamedTuple):
 
 # The shapes of the scales say the same as the types of quantization.
 @decomposition(
-    "GroupQueryAttention",
-    domain=MICROSOFT,
-    neutral={"k_quant_type": ANY_VALUE, "v_quant_type": ANY_VALUE},
+    ms.GroupQueryAttention,
+    neutral={"k_quant_type": ANY, "v_quant_type": ANY},
 )
 def group_query_attention(
     b: Builder,
@@ -192,3 +192,9 @@ def _softmax(scores: Tensor, head_sink: Tensor | None) -> Tensor:
 def _mix(weights: Tensor, value: Tensor) -> Tensor:
     mixed = (_as_rows(weights, value.size(1)) @ value).vouched()
     return merge_heads(mixed.reshape([*weights.extents()[:3], value.extent(3)]))
+
+
+_OTHERS = """num_heads kv_num_heads do_rotary rotary_interleaved sliding_window_cache qk_output
+    kv_cache_bit_width k_quant_type v_quant_type"""
+_ANY: dict[str, Any] = dict.fromkeys((*_OTHERS.split(), *_Scoring._fields, *_Norms._fields), ANY)
+FORMS = [form(ms.GroupQueryAttention, name="group-query-attention-cache", **_ANY)]

@@ -11,7 +11,7 @@ import math
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import InvalidNodeError, Tensor
+from onnx_importer._rewrite import InvalidNodeError, Tensor
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Extent, InvalidNodeError, Tensor
 from onnx_importer._ops.formulas.packing import split_last, unpack
 from onnx_importer._ops.formulas.quantization import quantize
+from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, Tensor
 
 
 class Span(NamedTuple):

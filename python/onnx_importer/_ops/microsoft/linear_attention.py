@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor, product
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition, unsupported
 from onnx_importer._ops.formulas.packing import merge_last, split_last
 from onnx_importer._ops.loop.parts import counted_loop
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ms, product
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 _RULES = ("linear", "gated", "delta", "gated_delta")
 
@@ -33,9 +34,7 @@ class _Gating(NamedTuple):
 
 
 # The CPU kernel has no state_window.
-@decomposition(
-    "LinearAttention", domain=MICROSOFT, neutral={"chunk_size": ANY_VALUE, "state_window": [0]}
-)
+@decomposition(ms.LinearAttention, neutral={"chunk_size": ANY, "state_window": [0]})
 def linear_attention(
     b: Builder,
     query: Tensor,  # merged
@@ -66,9 +65,8 @@ def linear_attention(
 
 
 @decomposition(
-    "GatedDeltaNet",
-    domain=MICROSOFT,
-    neutral={"chunk_size": ANY_VALUE, "state_update_capacity": [0]},
+    ms.GatedDeltaNet,
+    neutral={"chunk_size": ANY, "state_update_capacity": [0]},
     lacks=["capture_count", "state_update_active"],
 )
 def gated_delta_net(
@@ -183,7 +181,7 @@ def _recur(
     return outputs.move_axis(0, 1).reshape([batch, length, heads * readers, width]), state
 
 
-@decomposition("LinearAttentionGate", domain=MICROSOFT)
+@decomposition(ms.LinearAttentionGate)
 def linear_attention_gate(
     b: Builder, decay: Tensor, dt_bias: Tensor, decay_scale: Tensor, beta: Tensor | None
 ) -> Results:
@@ -196,8 +194,7 @@ _ONLY_FOR_CUDA = "input_channel_offset input_channels state_length state_update_
 
 
 @decomposition(
-    "CausalConvWithState",
-    domain=MICROSOFT,
+    ms.CausalConvWithState,
     neutral=dict.fromkeys([*_ONLY_FOR_CUDA.split(), "state_window"], (0,))
     | {"ndim": (1,), "state_channels_last": (-1,)},
 )

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition, unsupported
 from onnx_importer._ops.formulas.packing import merge_last, split_last
 from onnx_importer._ops.formulas.quantization import dequantize
 from onnx_importer._ops.formulas.statistics import normalized
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ops.long_sums import LONG_SUM
+from onnx_importer._rewrite import Builder, NodeView, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import Results, canonicalization, decomposition
 
 
-@decomposition("SkipLayerNormalization", domain=MICROSOFT)
+@decomposition(ms.SkipLayerNormalization)
 def skip_layer_norm(
     b: Builder,
     x: Tensor,
@@ -28,7 +30,7 @@ def skip_layer_norm(
     return [(normal.cast(x.dtype) * gamma).plus(beta), mean, inverse, total.cast(x.dtype)]
 
 
-@decomposition("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+@decomposition(ms.SkipSimplifiedLayerNormalization)
 def skip_rms_norm(
     b: Builder,
     x: Tensor,
@@ -45,10 +47,10 @@ def skip_rms_norm(
 
 def _wide_sum(first: Tensor, *others: Tensor | None) -> Tensor:
     """A sum that 16 bits cannot hold is normalized all the same."""
-    return sum((term.widened() for term in others if term is not None), first.widened())
+    return sum((term.promoted() for term in others if term is not None), first.promoted())
 
 
-@decomposition("SimplifiedLayerNormalization", domain=MICROSOFT, neutral={"stash_type": [T.FLOAT]})
+@decomposition(ms.SimplifiedLayerNormalization, neutral={"stash_type": [T.FLOAT]})
 def rms_norm(
     b: Builder, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5
 ) -> Results:
@@ -57,7 +59,7 @@ def rms_norm(
 
 
 # mask_index_type only says whether the second result is wanted.
-@decomposition("EmbedLayerNormalization", domain=MICROSOFT, neutral={"mask_index_type": (0, 1)})
+@decomposition(ms.EmbedLayerNormalization, neutral={"mask_index_type": (0, 1)})
 def embed_layer_norm(
     b: Builder,
     input_ids: Tensor,  # [batch, length]
@@ -75,7 +77,7 @@ def embed_layer_norm(
     positions = b.arange(input_ids.extent(1)) if position_ids is None else position_ids
     total = _wide_sum(word_embedding.take(input_ids, 0), position_embedding.take(positions, 0))
     if segment_ids is not None and segment_embedding is not None:
-        total += segment_embedding.take(segment_ids, 0).widened()
+        total += segment_embedding.take(segment_ids, 0).promoted()
     normal = normalized(total, [-1], epsilon, centres=True).value
     return [
         normal.cast(gamma.dtype) * gamma + beta,
@@ -84,7 +86,7 @@ def embed_layer_norm(
     ]
 
 
-@decomposition("QEmbedLayerNormalization", domain=MICROSOFT)
+@decomposition(ms.QEmbedLayerNormalization)
 def quantized_embed_layer_norm(
     b: Builder,
     input_ids: Tensor,
@@ -115,7 +117,7 @@ def _lengths(b: Builder, input_ids: Tensor, mask: Tensor | None) -> Tensor:
     return mask.equals(1).cast(T.INT32).reduce("Sum", [1], keep=False)
 
 
-@decomposition("GatedRMSNorm", domain=MICROSOFT)
+@decomposition(ms.GatedRMSNorm)
 def gated_rms_norm(
     b: Builder,
     x: Tensor,  # [..., groups * features]
@@ -127,14 +129,14 @@ def gated_rms_norm(
 ) -> Tensor:
     if activation not in ("silu", "swish", "sigmoid"):
         raise unsupported(b.node, f"the activation {activation}")
-    groups, wide = split_last(x.widened(), max(scale.size(0), 1)), gate.widened()
-    normal = merge_last(normalized(groups, [-1], epsilon, centres=False).value * scale.widened())
+    groups, wide = split_last(x.promoted(), max(scale.size(0), 1)), gate.promoted()
+    normal = merge_last(normalized(groups, [-1], epsilon, centres=False).value * scale.promoted())
     opening = wide.apply("Sigmoid") if activation == "sigmoid" else wide * wide.apply("Sigmoid")
     return (normal * opening).cast(x.dtype)
 
 
-@decomposition("GroupNorm", domain=MICROSOFT)
-def group_norm(
+@decomposition(ms.GroupNorm)
+def channels_last_group_norm(
     b: Builder,
     x: Tensor,
     gamma: Tensor,
@@ -154,12 +156,31 @@ def group_norm(
     return result.move_axis(1, -1) if channels_last else result
 
 
-@decomposition("MeanVarianceNormalization", domain=MICROSOFT)
-def mean_variance_norm(
-    b: Builder, x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1
-) -> Tensor:
-    axes = [axis for axis in range(x.rank) if axis != 1 or across_channels]
-    centred = x - x.reduce("Mean", axes)
-    if not normalize_variance:
-        return centred
-    return centred / (centred * centred).reduce("Mean", axes).apply("Sqrt")
+@canonicalization(
+    ms.SkipSimplifiedLayerNormalization,
+    when=lambda n: n.attr("epsilon") is None,
+    wrong="the default of epsilon is taken to be 1e-5",
+    since=1,
+    in_place=True,
+)
+def skip_rms_norm_default(_: NodeView) -> dict[str, float]:
+    return {"epsilon": 1e-12}
+
+
+def _has_dynamic_features(n: NodeView) -> bool:
+    return not all(isinstance(size, int) for size in n.x.shape[n.attr("axis", -1) :])
+
+
+_PARTS = LONG_SUM | {"rms-norm-dynamic": _has_dynamic_features}
+_SKIP_PARTS = _PARTS | {"skip-rms-norm-results": lambda n: len(n.outputs) > 1}
+FORMS = [
+    form(
+        ms.SimplifiedLayerNormalization,
+        axis=ANY,
+        epsilon=ANY,
+        stash_type=[None, T.FLOAT],
+        results=1,
+        apart=_PARTS,
+    ),
+    form(ms.SkipSimplifiedLayerNormalization, epsilon=ANY, apart=_SKIP_PARTS),
+]

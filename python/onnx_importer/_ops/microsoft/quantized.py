@@ -6,13 +6,13 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import decomposition
 from onnx_importer._ops.formulas.quantization import dequantize, integer_product, quantize
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, NodeView, Tensor, ms
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 
-@decomposition("MatMulIntegerToFloat", domain=MICROSOFT)
+@decomposition(ms.MatMulIntegerToFloat)
 def matmul_integer_to_float(
     b: Builder,
     left: Tensor,
@@ -23,12 +23,12 @@ def matmul_integer_to_float(
     right_zero_point: Tensor | None,
     bias: Tensor | None,
 ) -> Tensor:
-    sums = integer_product(left, right, left_zero_point, right_zero_point).cast(T.FLOAT)
+    sums = integer_product(b, left, right, left_zero_point, right_zero_point).cast(T.FLOAT)
     scale = left_scale.cast(T.FLOAT) * right_scale.cast(T.FLOAT)
     return (sums * scale).cast(left_scale.dtype).plus(bias)
 
 
-@decomposition("DynamicQuantizeMatMul", domain=MICROSOFT)
+@decomposition(ms.DynamicQuantizeMatMul)
 def dynamic_quantize_matmul(
     b: Builder,
     real: Tensor,
@@ -38,11 +38,11 @@ def dynamic_quantize_matmul(
     bias: Tensor | None,
 ) -> Tensor:
     left, left_scale, left_zero_point = b.ops(3, "DynamicQuantizeLinear", real)
-    sums = integer_product(left, right, left_zero_point, right_zero_point).cast(T.FLOAT)
+    sums = integer_product(b, left, right, left_zero_point, right_zero_point).cast(T.FLOAT)
     return (sums * (left_scale * right_scale)).plus(bias)
 
 
-@decomposition("QGemm", domain=MICROSOFT)
+@decomposition(ms.QGemm)
 def quantized_gemm(
     b: Builder,
     left: Tensor,
@@ -61,14 +61,14 @@ def quantized_gemm(
 ) -> Tensor:
     left = left.transpose([1, 0]) if transA else left
     right = right.transpose([1, 0]) if transB else right
-    sums = integer_product(left, right, left_zero_point, right_zero_point).plus(bias)
+    sums = integer_product(b, left, right, left_zero_point, right_zero_point).plus(bias)
     real = sums.cast(T.FLOAT) * (left_scale * right_scale * alpha)
     if y_scale is None or y_zero_point is None:
         return real
     return quantize(real, y_scale, y_zero_point, y_zero_point.dtype)
 
 
-@decomposition("QLinearSoftmax", domain=MICROSOFT)
+@decomposition(ms.QLinearSoftmax)
 def quantized_softmax(
     b: Builder,
     x: Tensor,
@@ -88,7 +88,7 @@ def quantized_softmax(
     return quantize(result, y_scale, y_zero_point, x.dtype)
 
 
-@decomposition("QLinearWhere", domain=MICROSOFT)
+@decomposition(ms.QLinearWhere)
 def quantized_where(
     b: Builder,
     condition: Tensor,
@@ -105,7 +105,7 @@ def quantized_where(
     return quantize(condition.where(real_x, real_y), z_scale, z_zero_point, x.dtype)
 
 
-@decomposition("QLinearAdd QLinearMul", domain=MICROSOFT)
+@decomposition(ms.QLinearAdd, ms.QLinearMul)
 def quantized_binary(
     b: Builder,
     x: Tensor,
@@ -123,8 +123,11 @@ def quantized_binary(
 
 
 @decomposition(
-    "QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearReduceMean QLinearSigmoid",
-    domain=MICROSOFT,
+    ms.QLinearAveragePool,
+    ms.QLinearGlobalAveragePool,
+    ms.QLinearLeakyRelu,
+    ms.QLinearReduceMean,
+    ms.QLinearSigmoid,
 )
 def quantized_unary(
     b: Builder,
@@ -146,8 +149,8 @@ def quantized_unary(
     return quantize(result, y_scale, y_zero_point, x.dtype)
 
 
-@decomposition("QLinearConv", domain=MICROSOFT)
-def quantized_conv(
+@decomposition(ms.QLinearConv)
+def channels_last_quantized_conv(
     b: Builder, x: Tensor, *operands: Tensor | None, channels_last: int = 0, **attributes: Any
 ) -> Tensor:
     result = b.op(
@@ -156,6 +159,17 @@ def quantized_conv(
     return result.move_axis(1, -1) if channels_last else result
 
 
-@decomposition("NhwcMaxPool", domain=MICROSOFT)
+@decomposition(ms.NhwcMaxPool)
 def channels_last_max_pool(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     return x.move_axis(-1, 1).apply("MaxPool", **attributes).move_axis(1, -1)
+
+
+def _has_zero_points(n: NodeView) -> bool:
+    return all(map(n.has, range(8 if n.op_type in ("QLinearAdd", "QLinearMul") else 5)))
+
+
+FORMS = [
+    form(ms.QLinearAdd, ms.QLinearMul, ms.QLinearSigmoid, where=_has_zero_points),
+    form(ms.QLinearGlobalAveragePool, channels_last=[None, 0], where=_has_zero_points),
+    form(ms.QLinearConcat, axis=ANY),
+]

@@ -6,14 +6,14 @@ from functools import partial
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
 from onnx_importer._ops import recurrent
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
 from onnx_importer._ops.microsoft.quantized import dynamic_quantize_matmul
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, Tensor, ms
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
-@decomposition("DynamicQuantizeLSTM", domain=MICROSOFT, neutral={"hidden_size": ANY_VALUE})
+@decomposition(ms.DynamicQuantizeLSTM, neutral={"hidden_size": ANY})
 def dynamic_quantize_lstm(
     b: Builder,
     x: Tensor,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, decomposition
 from onnx_importer._ops.microsoft.heads import merge_heads, split_heads
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, ms
+from onnx_importer._rewrite.forms import ANY, form
+from onnx_importer._rewrite.rules import decomposition
 
 
 class _Layout(NamedTuple):
@@ -21,9 +21,8 @@ class _Layout(NamedTuple):
 
 # The CPU kernel ignores the scale. is_packed_batching only turns one of its checks off.
 @decomposition(
-    "RotaryEmbedding",
-    domain=MICROSOFT,
-    neutral={"is_packed_batching": ANY_VALUE, "scale": ANY_VALUE},
+    ms.RotaryEmbedding,
+    neutral={"is_packed_batching": ANY, "scale": ANY},
 )
 def rotary_embedding(
     b: Builder,
@@ -41,7 +40,7 @@ def rotary_embedding(
     return _rotate_either_layout(b, x, cos, sin, layout)
 
 
-@decomposition("MRotaryEmbedding", domain=MICROSOFT, neutral={"is_packed_batching": ANY_VALUE})
+@decomposition(ms.MRotaryEmbedding, neutral={"is_packed_batching": ANY})
 def multimodal_rotary_embedding(
     b: Builder,
     x: Tensor,
@@ -99,3 +98,14 @@ def rotate(b: Builder, x: Tensor, cosines: Tensor, sines: Tensor, is_interleaved
         pairs = b.concat([part.unsqueeze(4) for part in parts], 4)
         parts = [pairs.reshape([*x.extents()[:3], 2 * half])]
     return b.concat([*parts, x.slice(3, 2 * half)] if 2 * half < x.size(3) else parts, 3)
+
+
+def _rotates_whole_split_heads(n: NodeView) -> bool:
+    if n.attr("interleaved", 0) or n.attr("rotary_embedding_dim", 0) or n.attr("scale", 1) != 1:
+        return False
+    return n.x.rank == 4 and n.operand(1).rank == 2 and n.x.shape[-1] == 2 * n.operand(2).size(1)
+
+
+_PARTS = {"rotary-embedding-forms": lambda n: not _rotates_whole_split_heads(n)}
+_ANY_LAYOUT: dict[str, Any] = dict.fromkeys((*_Layout._fields, "scale", "is_packed_batching"), ANY)
+FORMS = [form(ms.RotaryEmbedding, apart=_PARTS, **_ANY_LAYOUT)]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import Results, decomposition, unsupported
 from onnx_importer._ops.loop.parts import counted_loop
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ms
+from onnx_importer._rewrite.binding import unsupported
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
-@decomposition("CDist", domain=MICROSOFT)
+@decomposition(ms.CDist)
 def distances(b: Builder, left: Tensor, right: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
     if metric not in ("sqeuclidean", "euclidean"):
         raise unsupported(b.node, f"the metric {metric}")
@@ -19,29 +19,31 @@ def distances(b: Builder, left: Tensor, right: Tensor, *, metric: str = "sqeucli
     return squares.apply("Sqrt") if metric == "euclidean" else squares
 
 
-@decomposition("MatMulInteger16", domain=MICROSOFT)
+@decomposition(ms.MatMulInteger16)
 def matmul_integer_16(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return left.cast(T.INT32) @ right.cast(T.INT32)
 
 
-@decomposition("Pad", domain=MICROSOFT)
-def pad(b: Builder, x: Tensor, pads: Tensor, fill: Tensor | None, *, mode: str = "") -> Tensor:
+@decomposition(ms.Pad)
+def contrib_pad(
+    b: Builder, x: Tensor, pads: Tensor, fill: Tensor | None, *, mode: str = ""
+) -> Tensor:
     amounts = pads.reshape([2 * x.rank])
     return b.op("Pad", x, amounts, None if fill is None else fill.scalar(), mode=mode or None)
 
 
-@decomposition("Range", domain=MICROSOFT)
-def range_of(b: Builder, start: Tensor, limit: Tensor, delta: Tensor | None) -> Tensor:
+@decomposition(ms.Range)
+def contrib_range(b: Builder, start: Tensor, limit: Tensor, delta: Tensor | None) -> Tensor:
     return start.scalar().apply("Range", limit.scalar(), 1 if delta is None else delta.scalar())
 
 
-@decomposition("Unique", domain=MICROSOFT)
-def unique(b: Builder, x: Tensor) -> Results:
+@decomposition(ms.Unique)
+def contrib_unique(b: Builder, x: Tensor) -> Results:
     values, _, inverse, counts = b.ops(4, "Unique", x, sorted=0)
     return [values, inverse, counts]
 
 
-@decomposition("UnfoldTensor", domain=MICROSOFT)
+@decomposition(ms.UnfoldTensor)
 def unfold(b: Builder, x: Tensor, *, size: int, dim: int = -1, step: int = 1) -> Tensor:
     if min(size, step) < 1:
         raise InvalidNodeError("size and step must be positive")
@@ -49,10 +51,10 @@ def unfold(b: Builder, x: Tensor, *, size: int, dim: int = -1, step: int = 1) ->
     return x.take(starts.unsqueeze(1) + b.arange(size), dim).move_axis(x.axis(dim) + 1, -1)
 
 
-@decomposition("Inverse", domain=MICROSOFT)
+@decomposition(ms.Inverse)
 def inverse(b: Builder, x: Tensor) -> Tensor:
     """Gauss-Jordan elimination with partial pivoting, beside the identity."""
-    order, matrix = x.extent(-1), x.widened()
+    order, matrix = x.extent(-1), x.promoted()
     rows = b.arange(order).unsqueeze(1)
     identity = rows.equals(b.arange(order)).cast(matrix.dtype).expand(x.extents())
 
@@ -70,7 +72,7 @@ def inverse(b: Builder, x: Tensor) -> Tensor:
     return last.slice(-1, order).reshape(x.extents()).cast(x.dtype)
 
 
-@decomposition("CropAndResize", domain=MICROSOFT)
+@decomposition(ms.CropAndResize)
 def crop_and_resize(
     b: Builder,
     x: Tensor,  # [batch, channels, height, width]

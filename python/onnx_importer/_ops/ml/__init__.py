@@ -1,6 +1,6 @@
 """The operators of the domain ai.onnx.ml."""
 
-from onnx_importer._ops.decomposition import defined_in
 from onnx_importer._ops.ml import linear, preprocessing, svm, trees
+from onnx_importer._rewrite.rules import defined_in
 
-DECOMPOSITIONS = defined_in(linear, preprocessing, svm, trees)
+RULES = defined_in(linear, preprocessing, svm, trees)

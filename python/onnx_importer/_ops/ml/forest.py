@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnx_importer._builder import InvalidNodeError, Operation
-from onnx_importer._tensors.arrays import Array, to_array
-from onnx_importer._tensors.weights import chunks_of
+from onnx_importer._ir.tensors.arrays import Array, to_array
+from onnx_importer._ir.tensors.weights import chunks_of
+from onnx_importer._rewrite import InvalidNodeError, NodeView
 
 # In the order of TreeEnsemble's codes. Each says which of the four outcomes take the true branch.
 _MODES = {
@@ -58,7 +58,7 @@ class _Splits(NamedTuple):
     nan_is_true: Array
 
 
-def read_listed_nodes(node: Operation, prefix: str) -> Forest:
+def read_listed_nodes(node: NodeView, prefix: str) -> Forest:
     """Read a regressor or a classifier, whose nodes are known by their tree and their id in it."""
     modes = np.array([_CODES.get(name, -1) for name in node.attr("nodes_modes", ())], np.int8)
     trees, ids, features, if_true, if_false = (
@@ -97,7 +97,7 @@ def read_listed_nodes(node: Operation, prefix: str) -> Forest:
     return _as_forest(roots, int(is_leaf.sum()), splits, votes)
 
 
-def read_split_nodes(node: Operation) -> Forest:
+def read_split_nodes(node: NodeView) -> Forest:
     """Read a TreeEnsemble, which lists its leaves apart."""
     weights, modes = numbers_of(node, "leaf_weights"), numbers_of(node, "nodes_modes")
     leaves = len(weights)
@@ -116,7 +116,7 @@ def read_split_nodes(node: Operation) -> Forest:
     return _as_forest(numbers_of(node, "tree_roots").astype(int) + leaves, leaves, splits, votes)
 
 
-def numbers_of(node: Operation, name: str) -> Array:
+def numbers_of(node: NodeView, name: str) -> Array:
     """Return an attribute that is a list or a tensor, which may be too large to be in the graph."""
     given = node.attr(f"{name}_as_tensor") or node.attr(name, [])
     if not isinstance(given, TensorProto):
@@ -125,13 +125,13 @@ def numbers_of(node: Operation, name: str) -> Array:
     return to_array(TensorProto(data_type=given.data_type, dims=given.dims, raw_data=data)).ravel()
 
 
-def _column(node: Operation, name: str, length: int) -> Array:
+def _column(node: NodeView, name: str, length: int) -> Array:
     if len(column := numbers_of(node, name)) != length or not length:
         raise InvalidNodeError(f"its attribute {name} has {len(column)} entries, not {length or 1}")
     return column
 
 
-def _nan_is_true(node: Operation, length: int) -> Array:
+def _nan_is_true(node: NodeView, length: int) -> Array:
     given = numbers_of(node, "nodes_missing_value_tracks_true")[:length] == 1
     return np.pad(given, (0, length - len(given)))
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
 from onnx_importer._ops.ml import scores
-from onnx_importer._proto.schemas import ML
+from onnx_importer._rewrite import Builder, Tensor, ml
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 
 # multi_class tells how it was trained.
-@decomposition("LinearClassifier", domain=ML, neutral={"multi_class": ANY_VALUE})
+@decomposition(ml.LinearClassifier, neutral={"multi_class": ANY})
 def linear_classifier(
     b: Builder,
     x: Tensor,
@@ -34,7 +34,7 @@ def linear_classifier(
     return [label, scores.transformed(raw, post_transform)]
 
 
-@decomposition("LinearRegressor", domain=ML)
+@decomposition(ml.LinearRegressor)
 def linear_regressor(
     b: Builder,
     x: Tensor,

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, DeclinedError, InvalidNodeError, Tensor, product
-from onnx_importer._ops.decomposition import decomposition
+from onnx_importer._ir.proto.schemas import ML
+from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ops.ml.forest import numbers_of
-from onnx_importer._proto.schemas import ML
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._rewrite import Builder, DeclinedError, InvalidNodeError, Tensor, ml, product
+from onnx_importer._rewrite.rules import decomposition
 
 
-@decomposition("Binarizer", domain=ML)
+@decomposition(ml.Binarizer)
 def binarizer(b: Builder, x: Tensor, *, threshold: float) -> Tensor:
-    return (x.widened() > threshold).cast(x.dtype)
+    return (x.promoted() > threshold).cast(x.dtype)
 
 
-@decomposition("Scaler", domain=ML)
+@decomposition(ml.Scaler)
 def scaler(b: Builder, x: Tensor, *, offset: Sequence[float], scale: Sequence[float]) -> Tensor:
-    return ((x.widened() - offset) * scale).cast(T.FLOAT)
+    return ((x.promoted() - offset) * scale).cast(T.FLOAT)
 
 
-@decomposition("Normalizer", domain=ML)
+@decomposition(ml.Normalizer)
 def normalizer(b: Builder, data: Tensor, *, norm: str) -> Tensor:
     """MAX divides by the largest value, whatever its sign. A row whose norm is 0 stays."""
     if norm not in ("MAX", "L1", "L2"):
@@ -36,7 +36,7 @@ def normalizer(b: Builder, data: Tensor, *, norm: str) -> Tensor:
     return x / size.equals(0).where(1, size)
 
 
-@decomposition("Imputer", domain=ML)
+@decomposition(ml.Imputer)
 def imputer(
     b: Builder,
     x: Tensor,
@@ -54,13 +54,13 @@ def imputer(
     return is_missing.where(values if fits else values[0], x)
 
 
-@decomposition("ArrayFeatureExtractor", domain=ML)
+@decomposition(ml.ArrayFeatureExtractor)
 def array_feature_extractor(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
     picked = x.take(indices.reshape([product(indices.extents())]), -1)
     return picked.unsqueeze(0) if x.rank == 1 else picked
 
 
-@decomposition("FeatureVectorizer", domain=ML)
+@decomposition(ml.FeatureVectorizer)
 def feature_vectorizer(b: Builder, *operands: Tensor, inputdimensions: Sequence[int]) -> Tensor:
     """Each operand is cut, or filled with zeros, to its width."""
     if len(inputdimensions) != len(operands):
@@ -75,14 +75,14 @@ def feature_vectorizer(b: Builder, *operands: Tensor, inputdimensions: Sequence[
 
 
 # Without zeros, an unknown category is an error, for which no result is right.
-@decomposition("OneHotEncoder", domain=ML, neutral={"zeros": [0]})
+@decomposition(ml.OneHotEncoder, neutral={"zeros": [0]})
 def one_hot_encoder(b: Builder, x: Tensor, *, cats_int64s: Sequence[int] = ()) -> Tensor:
     if not cats_int64s:
         raise DeclinedError("its categories are strings")
     return x.cast(T.INT64).unsqueeze(-1).equals(cats_int64s).cast(T.FLOAT)
 
 
-@decomposition("LabelEncoder", domain=ML)
+@decomposition(ml.LabelEncoder)
 def label_encoder(b: Builder, x: Tensor, **attributes: Any) -> Tensor:
     """Compare each element with every key."""
     dtype = b.node.y.dtype

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import unsupported
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor
+from onnx_importer._rewrite.binding import unsupported
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 _WINITZKI = 0.147  # the constant of his approximation to the inverse of erf

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._ops.ml import scores
-from onnx_importer._proto.schemas import ML
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ml
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 # libsvm's, since the probabilities depend on where its iteration stops.
 _MAX_ROUNDS, _TOLERANCE, _LEAST_PROBABILITY = 100, 0.005, 1e-7
@@ -39,7 +39,7 @@ class _Kernel(NamedTuple):
 
 
 # The kernel applies no post_transform.
-@decomposition("SVMRegressor", domain=ML, neutral={"post_transform": ANY_VALUE})
+@decomposition(ml.SVMRegressor, neutral={"post_transform": ANY})
 def svm_regressor(
     b: Builder,
     data: Tensor,
@@ -56,7 +56,7 @@ def svm_regressor(
     return (raw > 0).where(raw.like(1), -1) if one_class else raw
 
 
-@decomposition("SVMClassifier", domain=ML)
+@decomposition(ml.SVMClassifier)
 def svm_classifier(
     b: Builder,
     data: Tensor,

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._builder import Builder, InvalidNodeError, Tensor
-from onnx_importer._ops.decomposition import ANY_VALUE, Results, decomposition
+from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._ops.ml import scores
 from onnx_importer._ops.ml.forest import Forest, numbers_of, read_listed_nodes, read_split_nodes
-from onnx_importer._proto.schemas import ML
-from onnx_importer._tensors.arrays import Array
+from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ml
+from onnx_importer._rewrite.forms import ANY
+from onnx_importer._rewrite.rules import Results, decomposition
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 # As ONNX Runtime reads them. TreeEnsemble's schema has the second and the third the other way.
@@ -37,11 +37,11 @@ _TABLES = dict.fromkeys(
         *("leaf_targetids", "leaf_weights", "membership_values", "tree_roots"),
         *("nodes_hitrates", "nodes_hitrates_as_tensor"),
     ),
-    ANY_VALUE,
+    ANY,
 )
 
 
-@decomposition("TreeEnsemble", domain=ML, neutral=_TABLES)
+@decomposition(ml.TreeEnsemble, neutral=_TABLES)
 def tree_ensemble(
     b: Builder, x: Tensor, *, n_targets: int, aggregate_function: int, post_transform: int
 ) -> Tensor:
@@ -52,7 +52,7 @@ def tree_ensemble(
     return scores.transformed(raw, _TRANSFORM_CODES[post_transform]).cast(x.dtype)
 
 
-@decomposition("TreeEnsembleRegressor", domain=ML, neutral=_TABLES)
+@decomposition(ml.TreeEnsembleRegressor, neutral=_TABLES)
 def tree_regressor(
     b: Builder, x: Tensor, *, n_targets: int, aggregate_function: str, post_transform: str
 ) -> Tensor:
@@ -64,7 +64,7 @@ def tree_regressor(
     return scores.transformed(biased.cast(T.FLOAT), post_transform)
 
 
-@decomposition("TreeEnsembleClassifier", domain=ML, neutral=_TABLES)
+@decomposition(ml.TreeEnsembleClassifier, neutral=_TABLES)
 def tree_classifier(
     b: Builder, x: Tensor, *, classlabels_int64s: Sequence[int], post_transform: str
 ) -> Results:
@@ -108,7 +108,7 @@ class _Walk:
     """The leaf that each sample reaches in each tree."""
 
     def __init__(self, b: Builder, data: Tensor, forest: Forest, targets: int) -> None:
-        x = scores.as_samples(data).widened()
+        x = scores.as_samples(data).promoted()
         if not set(np.unique(forest.votes.targets).tolist()) <= set(range(targets)) or targets < 1:
             raise InvalidNodeError("a leaf votes for a target that it lacks")
         if isinstance(x.shape[1], int) and forest.features.max() >= x.size(1):

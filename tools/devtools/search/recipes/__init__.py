@@ -20,9 +20,6 @@ __all__ = ["NOT_DRAWN", "RECIPES", "Recipe"]
 
 # The claimed operators without a recipe of their own, and why.
 NOT_DRAWN = {
-    "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "they are random",
-    "Constant If Loop Scan SequenceMap ConcatFromSequence SplitToSequence SequenceAt "
-    "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Optional "
-    "OptionalGetElement OptionalHasElement": "the programs have them",
+    "Constant SequenceMap ConcatFromSequence": "the programs have them",
     "Scatter MemcpyFromHost MemcpyToHost": "they are another operator under an old name",
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from devtools.search.draft import Draft, Name, Size, T
 from devtools.search.recipes.book import recipe
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ir.proto.schemas import MICROSOFT
 
 
 def _floats(d: Draft, dtype: int, *shapes: list[Any] | None) -> list[Name | None]:

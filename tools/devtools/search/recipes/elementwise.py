@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from devtools.search.draft import FLOATS, Draft, Name, Size, T
+from devtools.search.draft import DTYPES_OF_DATA, FLOAT8S, FLOATS, Draft, Name, Size, T
 from devtools.search.recipes.book import recipe
-from onnx_importer._tensors.arrays import numpy_dtype
-from onnx_importer._tensors.dtypes import DTYPES
+from onnx_importer._ir.tensors.arrays import numpy_dtype
+from onnx_importer._ir.tensors.dtypes import DTYPES
 
 
 @recipe(
@@ -51,15 +51,15 @@ def binary(d: Draft) -> list[Name]:
 
 @recipe("Max Mean Min Sum")
 def variadic(d: Draft) -> list[Name]:
-    count = d.between(1, 3) if d.opset > 7 else 1
-    return d.node(*_broadcast(d, [d.dtype()] * count, ["wild"] * count))
+    count = d.pick(1, 2, 2, 2, 3) if d.opset > 7 else 1
+    return d.node(*_broadcast(d, [d.dtype()] * count, ["wild"] * count)[:: d.pick(1, -1)])
 
 
 @recipe("Div Mod", weight=2)
 def division(d: Draft) -> list[Name]:
     dtype = d.dtype()
     if DTYPES[dtype].is_float:
-        return d.node(*_broadcast(d, [dtype] * 2, ["wild"] * 2), fmod=1)
+        return d.node(*_broadcast(d, [dtype] * 2, ["wild"] * 2), fmod=d.pick(1, 1, None))
     top = min(int(np.iinfo(numpy_dtype(dtype)).max), 2**63 - 1)
     divisors = d.pick((1, 9), (1, top), (1, 9) if "uint" in DTYPES[dtype].name else (-9, -1))
     # ONNX Runtime's fmod goes through double, which holds no large 64-bit integer.
@@ -74,6 +74,8 @@ def power(d: Draft) -> list[Name]:
     exponent = d.dtype(1) if d.opset >= 12 and d.chance() else base
     if not DTYPES[base].is_float:
         return d.node(*_broadcast(d, [base, exponent], [(-4, 5), np.array(d.between(0, 7))]))
+    if d.chance():
+        return d.node(d.tensor(d.shape(), base), d.const(d.pick(2, 3, 0.5, 1), base))
     kind = d.pick("tied", "mild", np.array(d.pick(2, 3, 0.5, -1, 0)))
     return d.node(*_broadcast(d, [base, exponent], ["any", kind if exponent in FLOATS else (0, 5)]))
 
@@ -110,21 +112,33 @@ def clip(d: Draft) -> list[Name]:
         bounds = d.pick(bounds, (5, 220), (130, 200))
     low, high = (np.array(bound, numpy_dtype(dtype)) for bound in bounds)
     x = d.tensor(d.shape(may_be_empty=True), dtype, "wild")
+    if d.opset < 11:
+        return d.node(x, min=float(low), max=d.maybe(float(high)))
     return d.node(x, min=d.maybe(low, 0.7), max=d.maybe(high, 0.7))
 
 
 @recipe("Cast CastLike", weight=4)
 def cast(d: Draft) -> list[Name]:
-    source, target = d.dtype(), d.dtype()
+    source = d.dtype(among=(*DTYPES_OF_DATA, *FLOAT8S, T.INT4, T.UINT4))
+    target = d.dtype(among=(*DTYPES_OF_DATA, *FLOAT8S))
     kind: Any = "wild"
-    if source in FLOATS and DTYPES[target].is_integer:  # undefined outside of the target's range
+    shape: list[Any] = d.shape(0, may_be_empty=True)
+    if DTYPES[source].bits == 4:  # these come as weights, in whole bytes
+        x = d.tensor([18, 32], source, (-8, 8) if source == T.INT4 else (0, 16), constant=1)
+        return d.node(
+            x, to=target, target_type=d.const([0], target) if d.op_type != "Cast" else None
+        )
+    if source in FLOAT8S or target in FLOAT8S:
+        kind = (0, 100)
+    elif source in FLOATS and DTYPES[target].is_integer:  # undefined outside of the target's range
         limits = np.iinfo(numpy_dtype(target))
         kind = (
             max(limits.min, -6e4) * 0.9,
             min(limits.max, 6e4 if source == T.FLOAT16 else 2e19) * 0.9,
         )
-    x = d.tensor(d.shape(0, may_be_empty=True), source, kind)
-    return d.node(x, to=target, target_type=d.const([0], target) if d.op_type != "Cast" else None)
+    like = d.const([0], target) if d.op_type != "Cast" else None
+    saturate = 0 if target in FLOAT8S else None
+    return d.node(d.tensor(shape, source, kind), to=target, target_type=like, saturate=saturate)
 
 
 @recipe("BitCast", weight=0.5)
@@ -155,13 +169,13 @@ def _quantization(d: Draft, shape: list[Size], real: int, narrow: int) -> dict[s
 @recipe("QuantizeLinear", weight=2)
 def quantize(d: Draft) -> list[Name]:
     shape, real, d.rounds = d.shape(2), d.dtype(among=(T.FLOAT, T.FLOAT16)), True
-    x, named = d.tensor(shape, real), _quantization(d, shape, real, d.dtype(2))
+    x, named = d.tensor(shape, real, "any"), _quantization(d, shape, real, d.dtype(2))
     return d.node(x, *named.pop("operands"), **named)
 
 
 @recipe("DequantizeLinear", weight=2)
 def dequantize(d: Draft) -> list[Name]:
-    shape, narrow = d.shape(2), d.dtype()
+    shape, narrow = d.shape(2), d.dtype(among=(T.UINT8, T.INT8, T.INT32, T.INT16, T.UINT16))
     x = d.tensor(shape, narrow, "mild" if narrow == T.INT32 else "any")
     named = _quantization(d, shape, d.dtype(1, (T.FLOAT, T.FLOAT16)), narrow)
     return d.node(x, *named.pop("operands"), **named)

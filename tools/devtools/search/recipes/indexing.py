@@ -52,7 +52,11 @@ def _reduction(d: Draft, dtype: int) -> str | None:
     return d.pick(None, *options) if dtype != T.BOOL else None
 
 
-@recipe("ScatterElements", weight=2)
+def _kind(reduction: str | None) -> str:
+    return "mild" if reduction in ("add", "mul") else "any"
+
+
+@recipe("ScatterElements", weight=3)
 def scatter_elements(d: Draft) -> list[Name]:
     shape, dtype = d.shape(1, 3), d.dtype()
     axis, picked, reduction = d.axis(len(shape)), _within(d, shape), _reduction(d, dtype)
@@ -64,11 +68,11 @@ def scatter_elements(d: Draft) -> list[Name]:
     )
     places = order.take(range(picked[axis].value), axis) - length * d.chance(0.3)
     indices = d.tensor(picked, d.dtype(1), places, constant=0.3)
-    x, updates = (d.tensor(sizes, dtype, "mild") for sizes in (shape, picked))
+    x, updates = (d.tensor(sizes, dtype, _kind(reduction)) for sizes in (shape, picked))
     return d.node(x, indices, updates, axis=axis, reduction=reduction)
 
 
-@recipe("ScatterND", weight=2)
+@recipe("ScatterND", weight=3)
 def scatter_nd(d: Draft) -> list[Name]:
     shape, dtype = d.shape(1, 3), d.dtype()
     lengths, reduction = values_of(shape[: d.between(1, len(shape))]), _reduction(d, dtype)
@@ -76,8 +80,8 @@ def scatter_nd(d: Draft) -> list[Name]:
     flat = d.numbers.choice(math.prod(lengths), count.value, replace=reduction is not None)
     points = np.stack(np.unravel_index(flat, lengths), -1) - np.array(lengths) * d.chance(0.3)
     indices = d.tensor([count, len(lengths)], T.INT64, points, constant=0.3)
-    updates = d.tensor([count, *shape[len(lengths) :]], dtype, "mild")
-    return d.node(d.tensor(shape, dtype, "mild"), indices, updates, reduction=reduction)
+    updates = d.tensor([count, *shape[len(lengths) :]], dtype, _kind(reduction))
+    return d.node(d.tensor(shape, dtype, _kind(reduction)), indices, updates, reduction=reduction)
 
 
 @recipe("TensorScatter", weight=0.5)
@@ -90,10 +94,13 @@ def tensor_scatter(d: Draft) -> list[Name]:
 
 @recipe("OneHot")
 def one_hot(d: Draft) -> list[Name]:
-    shape, depth, dtype = d.shape(1, 3), d.between(2, 5), d.pick(T.FLOAT, T.INT64, T.INT32)
-    indices = d.tensor(shape, d.pick(T.INT64, T.INT32), (-depth if d.opset >= 11 else 0, depth + 1))
+    shape, depth, dtype = d.shape(1, 3), d.between(2, 5), d.dtype(2)
+    is_real = d.plan.sizes == "any" and dtype == T.FLOAT  # as ONNX Runtime has a kernel for
+    index_type = d.pick(T.INT64, T.FLOAT if is_real else T.INT32)
+    indices = d.tensor(shape, index_type, (-depth if d.opset >= 11 else 0, depth + 1))
     values = d.given([2, 7], dtype, constant=0.7)
-    return d.node(indices, d.given(depth), values, axis=d.maybe(d.axis(len(shape) + 1)))
+    count = d.given(depth, T.FLOAT if index_type == T.FLOAT else T.INT64)
+    return d.node(indices, count, values, axis=d.maybe(d.axis(len(shape) + 1)))
 
 
 @recipe("TopK", weight=2.5)

@@ -7,7 +7,7 @@ from typing import Any
 
 from devtools.search.draft import BYTES, Draft, Name, T
 from devtools.search.recipes.book import recipe
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ir.proto.schemas import MICROSOFT
 
 _SCALES = (0.01, 0.1)
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from onnx.numpy_helper import from_array
 
-from devtools.search.draft import FLOATS, Draft, Name, Size, T, values_of
+from devtools.search.draft import DTYPES_OF_DATA, FLOATS, Draft, Name, Size, T, values_of
 from devtools.search.recipes.book import recipe
-from onnx_importer._tensors.arrays import numpy_dtype
+from onnx_importer._ir.tensors.arrays import numpy_dtype
 
 
 def _data(d: Draft, shape: list[Size]) -> Name:
-    return d.tensor(shape, d.dtype())
+    return d.tensor(shape, d.dtype(among=(*DTYPES_OF_DATA, T.FLOAT8E4M3FN)))
 
 
 @recipe("Reshape", weight=4)
 def reshape(d: Draft) -> list[Name]:
-    factors = [d.between(1, 4) for _ in range(d.between(1, 5))]
+    factors = [d.size(1, 4, grows=True).value for _ in range(d.between(1, 5))]
 
     def grouped() -> list[int]:
         cuts = sorted(d.random.sample(range(1, len(factors)), d.between(0, len(factors) - 1)))
@@ -126,10 +126,12 @@ def slice_(d: Draft) -> list[Name]:
 @recipe("Pad", weight=3)
 def pad(d: Draft) -> list[Name]:
     mode = d.pick("constant", "constant", "reflect", "edge", "wrap" if d.opset >= 19 else "edge")
-    shape, dtype = [d.size(3, 5) for _ in range(d.between(1, 4))], d.dtype()
+    shape, dtype = [d.size(3) for _ in range(d.between(1, 4))], d.dtype()
     axes = d.axes(len(shape)) if d.opset >= 18 and d.chance(0.3) else None
     low = -1 if mode == "constant" and d.chance(0.3) else 0
     pads = [d.pick(0, d.between(low, 2)) for _ in range(2 * len(axes or shape))]
+    if mode != "constant" and axes is None and len(shape) > 2 and d.chance(0.7):
+        pads = [0, 0, *(d.between(1, 2) for _ in shape[2:])] * 2  # an image's borders
     fill = d.maybe(np.array(3).astype(numpy_dtype(dtype))) if mode == "constant" else None
     named = {"constant_value": fill} if d.opset >= 11 else {"value": fill}
     return d.node(d.tensor(shape, dtype), pads=pads, mode=mode, axes=axes, **named)
@@ -159,8 +161,9 @@ def trilu(d: Draft) -> list[Name]:
 
 @recipe("EyeLike")
 def eye_like(d: Draft) -> list[Name]:
-    x = d.tensor(d.shape(2, 2), d.dtype())
-    return d.node(x, k=d.maybe(d.between(-2, 2)), dtype=d.maybe(d.dtype()))
+    dtype = d.dtype()
+    x, given = (dtype, None) if d.chance() else (d.dtype(), dtype)
+    return d.node(d.tensor(d.shape(2, 2), x), k=d.maybe(d.between(-2, 2)), dtype=given)
 
 
 @recipe("Shape Size", weight=0.7)
@@ -173,14 +176,18 @@ def shape_of(d: Draft) -> list[Name]:
 def constant_of_shape(d: Draft) -> list[Name]:
     fill, shape = np.array([3]).astype(numpy_dtype(d.dtype("T2"))), d.shape(may_be_empty=True)
     sizes = d.op("Shape", d.tensor(shape, T.FLOAT)) if d.chance() else values_of(shape)
-    return d.node(sizes, value=d.maybe(from_array(fill), 0.8))
+    is_default = d.chance(0.2) and fill.dtype == np.float32
+    return d.node(sizes, value=None if is_default else from_array(fill))
 
 
-@recipe("Range")
+@recipe("Range", weight=1.5)
 def range_(d: Draft) -> list[Name]:
     dtype, step = d.dtype(), d.pick(1, 2, -1, -3)
-    start, scale = d.between(-3, 3), 0.25 if dtype in FLOATS else 1
+    start, scale = d.between(-3, 3), d.pick(0.25, 1, 1) if dtype in FLOATS else 1
     bounds = (start, start + step * d.between(-1, 5) + d.between(0, 1), step)
+    if d.chance(0.3) and d.plan.sizes != "static":  # as exporters write it
+        size = d.op("Size", d.tensor([d.size()], T.FLOAT))
+        return d.node(d.const(0, dtype), d.op("Cast", size, to=dtype), d.const(abs(step), dtype))
     return d.node(*(d.given(bound * scale, dtype, constant=0.4) for bound in bounds))
 
 
@@ -197,3 +204,12 @@ def packing(d: Draft) -> list[Name]:
     if d.op_type == "Pack":
         return d.node(d.tensor([rows, 8], T.UINT8, (0, 1 << bits)), bits=bits)
     return d.node(d.tensor([rows, bits], T.UINT8), d.const(8), bits=bits)
+
+
+@recipe("Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike", weight=0.2)
+def random_numbers(d: Draft) -> list[Name]:
+    d.is_random, shape = True, d.shape()
+    dtype = d.dtype("T" if d.op_type in ("RandomNormal", "RandomUniform") else "T2")
+    if d.op_type in ("RandomNormal", "RandomUniform"):
+        return d.node(shape=values_of(shape), dtype=dtype)
+    return d.node(d.tensor(shape, dtype if dtype in FLOATS else T.FLOAT, (0, 1)), dtype=dtype)

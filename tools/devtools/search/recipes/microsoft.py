@@ -10,11 +10,11 @@ from devtools.search.draft import BYTES, Draft, Name, Size, T
 from devtools.search.recipes.book import recipe
 from devtools.search.recipes.products import matrix_shapes
 from devtools.search.recipes.windows import convolution_shapes, geometry
-from onnx_importer._proto.schemas import MICROSOFT
+from onnx_importer._ir.proto.schemas import MICROSOFT
 
 
 def _real(d: Draft) -> int:
-    return d.pick(T.FLOAT, T.FLOAT, T.FLOAT16)
+    return d.dtype(among=(T.FLOAT, T.FLOAT16))
 
 
 @recipe("BiasGelu FastGelu Gelu QuickGelu", MICROSOFT, 0.5)
@@ -135,14 +135,14 @@ def _quantized(d: Draft, shape: list[Size], dtype: int) -> list[Name]:
 
 @recipe("QLinearAdd QLinearMul", MICROSOFT)
 def quantized_binary(d: Draft) -> list[Name]:
-    shape, dtype = d.shape(), d.pick(*BYTES)
+    shape, dtype = d.shape(), d.dtype(among=BYTES)
     operands = _quantized(d, shape, dtype) + _quantized(d, d.broadcastable(shape), dtype)
     return d.node(*operands, *_scale_and_zero(d, dtype, 0.05))
 
 
 @recipe("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QLinearReduceMean", MICROSOFT, 0.5)
 def quantized_unary(d: Draft) -> list[Name]:
-    dtype = d.pick(*BYTES)
+    dtype = d.dtype(among=BYTES)
     options: dict[str, dict[str, Any]] = {
         "QLinearLeakyRelu": {"alpha": d.maybe(0.2)},
         "QLinearSoftmax": {"axis": -1, "opset": 13},
@@ -157,7 +157,11 @@ def quantized_unary(d: Draft) -> list[Name]:
 
 @recipe("QLinearAveragePool QLinearGlobalAveragePool", MICROSOFT, 0.7)
 def quantized_pool(d: Draft) -> list[Name]:
-    (spatial, kernel, named), dtype, is_last = geometry(d, False), d.pick(*BYTES), d.between(0, 1)
+    (spatial, kernel, named), dtype, is_last = (
+        geometry(d, False),
+        d.dtype(among=BYTES),
+        d.between(0, 1),
+    )
     named = {} if "Global" in d.op_type else named | {"kernel_shape": kernel}
     shape = [d.size(), *spatial, d.size()] if is_last else [d.size(), d.size(), *spatial]
     return d.node(
@@ -167,14 +171,14 @@ def quantized_pool(d: Draft) -> list[Name]:
 
 @recipe("QLinearConcat", MICROSOFT, 0.5)
 def quantized_concat(d: Draft) -> list[Name]:
-    shape, dtype = d.shape(), d.pick(*BYTES)
+    shape, dtype = d.shape(), d.dtype(among=BYTES)
     parts = _quantized(d, shape, dtype) + _quantized(d, shape, dtype)
     return d.node(*_scale_and_zero(d, dtype), *parts, axis=d.axis(len(shape)))
 
 
 @recipe("QLinearWhere", MICROSOFT, 0.3)
 def quantized_where(d: Draft) -> list[Name]:
-    shape, dtype = d.shape(), d.pick(*BYTES)
+    shape, dtype = d.shape(), d.dtype(among=BYTES)
     sides = _quantized(d, shape, dtype) + _quantized(d, shape, dtype)
     return d.node(d.tensor(shape, T.BOOL), *sides, *_scale_and_zero(d, dtype))
 
@@ -191,7 +195,7 @@ def quantized_gemm(d: Draft) -> list[Name]:
 
 @recipe("DynamicQuantizeMatMul MatMulIntegerToFloat", MICROSOFT, 0.7)
 def integer_product(d: Draft) -> list[Name]:
-    shape, dtype, columns = [*d.shape(1, 2), Size(4)], d.pick(*BYTES), d.pick([], [3])
+    shape, dtype, columns = [*d.shape(1, 2), Size(4)], d.dtype(among=BYTES), d.pick([], [3])
     right, scale = d.factor([4, 3], dtype), d.weight(columns, T.FLOAT, (0.01, 0.02))
     zero, bias = d.weight(columns, dtype), d.weight([3], T.FLOAT) if d.chance() else None
     if d.op_type == "DynamicQuantizeMatMul":
@@ -221,7 +225,7 @@ def matmul_n_bits(d: Draft) -> list[Name]:
 @recipe("NhwcMaxPool", MICROSOFT, 0.3)
 def channels_last_pool(d: Draft) -> list[Name]:
     spatial, kernel, named = geometry(d, False)
-    x = d.tensor([d.size(), *spatial, d.size()], d.pick(*BYTES))
+    x = d.tensor([d.size(), *spatial, d.size()], d.dtype(among=BYTES))
     return d.node(x, kernel_shape=kernel, **named)
 
 

@@ -10,8 +10,8 @@ from onnx.numpy_helper import from_array
 
 from devtools.search.draft import Draft, Name, Shape, T
 from devtools.search.recipes.book import recipe
-from onnx_importer._proto.schemas import ML
-from onnx_importer._tensors.arrays import numpy_dtype
+from onnx_importer._ir.proto.schemas import ML
+from onnx_importer._ir.tensors.arrays import numpy_dtype
 
 _NUMBERS = (T.FLOAT, T.FLOAT, T.DOUBLE, T.INT64, T.INT32)
 _FEATURES = 3

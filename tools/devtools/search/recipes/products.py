@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from devtools.search.draft import FLOATS, Draft, Name, Size, T
+from devtools.search.draft import BYTES, FLOATS, Draft, Name, Size, T
 from devtools.search.recipes.book import recipe
+from devtools.search.recipes.reductions import is_long
 
 
 def matrix_shapes(d: Draft, may_be_vector: bool = True) -> tuple[list[Size], list[Size]]:
-    batch, inner = d.shape(0, 2), d.size(1, 8, may_be_empty=may_be_vector)
+    batch, inner = d.shape(0, 2), d.size(1, 8, may_be_vector, grows=True)
     left = [*d.broadcastable(batch), d.size(may_be_empty=may_be_vector), inner]
     right = [*d.broadcastable(batch), d.alike(inner), d.size()]
     return (
@@ -21,15 +22,15 @@ def matrix_shapes(d: Draft, may_be_vector: bool = True) -> tuple[list[Size], lis
 @recipe("MatMul", weight=3)
 def matmul(d: Draft) -> list[Name]:
     (left, right), dtype = matrix_shapes(d), d.dtype()
-    if dtype in FLOATS and d.chance(0.15):
-        left, right = [d.size(), Size(3000)], [Size(3000), d.size()]
+    if is_long(d, dtype) and dtype in FLOATS:
+        left, right = [d.size(1, 5), Size(3000)], [Size(3000), d.size(1, 5)]
         return d.node(d.tensor(left, dtype, (0.5, 1.5)), d.tensor(right, dtype, (0.5, 1.5)))
     return d.node(d.tensor(left, dtype, "mild"), d.tensor(right, dtype, "mild", constant=0.3))
 
 
 @recipe("Gemm", weight=2)
 def gemm(d: Draft) -> list[Name]:
-    rows, inner, columns, dtype = d.size(), d.size(), d.size(), d.dtype(among=FLOATS)
+    rows, inner, columns, dtype = d.size(), d.size(), d.size(), d.dtype()
     flips = d.between(0, 1), d.between(0, 1)
     left = d.tensor([inner, rows] if flips[0] else [rows, inner], dtype, "mild")
     right = d.weight([columns, inner] if flips[1] else [inner, columns], dtype)
@@ -43,7 +44,7 @@ def gemm(d: Draft) -> list[Name]:
 def matmul_integer(d: Draft) -> list[Name]:
     (left, right), first, second = matrix_shapes(d, False), d.dtype(), d.dtype(1)
     columns = right[-1:] if len(right) == 2 and d.chance(0.3) else []
-    zeros = [d.weight([], first) if d.chance(0.7) else None]
+    zeros = [d.weight([], first) if d.chance(0.8) else None]
     zeros += [d.weight(columns, second) if d.chance(0.7) else None]
     return d.node(d.tensor(left, first), d.weight(right, second), *zeros)
 
@@ -51,7 +52,7 @@ def matmul_integer(d: Draft) -> list[Name]:
 @recipe("QLinearMatMul", weight=1.5)
 def quantized_matmul(d: Draft) -> list[Name]:
     (left, right), d.rounds = matrix_shapes(d, False), True
-    first, second = d.pick((T.UINT8, T.UINT8), (T.UINT8, T.INT8), (T.INT8, T.INT8))
+    first, second = d.dtype(among=BYTES), d.dtype(3, BYTES)
     a = [d.tensor(left, first), d.weight([], T.FLOAT, (0.01, 0.02)), d.weight([], first)]
     b = [d.weight(right, second), d.weight([], T.FLOAT, (0.01, 0.02)), d.weight([], second)]
     return d.node(*a, *b, d.weight([], T.FLOAT, (0.05, 0.2)), d.weight([], first))
@@ -94,8 +95,9 @@ def determinant(d: Draft) -> list[Name]:
 
 @recipe("GRU LSTM RNN", weight=1.5)
 def recurrent(d: Draft) -> list[Name]:
-    steps, batch, features, hidden = d.size(), d.size(1, 3), d.between(1, 3), d.between(1, 3)
-    direction, dtype = d.pick("forward", "forward", "reverse", "bidirectional"), d.pick(T.FLOAT)
+    steps, batch = d.sized(d.between(1, 5)), d.sized(d.between(1, 3))
+    features, hidden = d.between(1, 3), d.between(1, 3)
+    direction, dtype = d.pick("forward", "forward", "reverse", "bidirectional"), d.dtype()
     ways, width = (
         1 + (direction == "bidirectional"),
         hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[d.op_type],
@@ -113,6 +115,13 @@ def recurrent(d: Draft) -> list[Name]:
         optional([ways, batch, hidden]),
         *([optional([ways, batch, hidden]), optional([ways, 3 * hidden], 0.2)] if is_lstm else []),
     ]
-    named = {"hidden_size": hidden, "direction": direction, "clip": d.maybe(0.8, 0.15)}
+    activations = d.maybe(["Relu"] * ways, 0.3) if d.op_type == "RNN" else None
+    named = {
+        "activations": activations,
+        "layout": None,
+        "hidden_size": hidden,
+        "direction": direction,
+        "clip": d.maybe(0.8, 0.15),
+    }
     results = d.node(*operands, results=d.between(1, 2 + is_lstm), **named)
     return d.pick(results, results[-1:])

@@ -115,9 +115,9 @@ def loop(d: Draft) -> list[Name]:
     return d.ops(len(initial) + scans, "Loop", trips, d.const(True, T.BOOL), *initial, body=graph)
 
 
-@recipe("scan", weight=1.5)
+@recipe("Scan", weight=1.5)
 def scan(d: Draft) -> list[Name]:
-    d.opset, steps, row = 17, d.size(), d.shape(1, 2)
+    d.opset, steps, row = 17, d.size(1, 5), d.shape(1, 2)
     operands = d.tensor(row, T.FLOAT, "mild"), d.tensor([steps, *row], T.FLOAT, "mild")
     body = d.subgraph([T.FLOAT] * 2, lambda total, item: [d.op("Add", total, item)] * 2)
     named = {"scan_input_directions": d.maybe([1], 0.3), "scan_output_axes": d.maybe([1], 0.3)}
@@ -140,8 +140,45 @@ def sequence(d: Draft) -> list[Name]:
     return [d.pick(joined, d.op("SequenceAt", items, d.const(-1)), d.op("SequenceLength", items))]
 
 
-@recipe("optional", weight=0.3)
+@recipe("SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert", weight=0.2)
+@recipe("SequenceLength SplitToSequence", weight=0.2)
+def sequence_step(d: Draft) -> list[Name]:
+    d.opset, shape = 17, d.shape(2, 3)
+    x, other = d.tensor(shape, T.FLOAT), d.tensor(shape, T.FLOAT)
+    items = d.op("SequenceConstruct", x, other)
+    if d.op_type in ("SequenceEmpty", "SequenceInsert"):
+        items = d.op(
+            "SequenceInsert",
+            d.op("SequenceEmpty") if "Empty" in d.op_type else items,
+            x,
+            d.maybe(d.given(0)),
+        )
+    elif d.op_type == "SequenceErase":
+        items = d.op("SequenceErase", items, d.maybe(d.given(d.between(-1, 1))))
+    elif d.op_type == "SplitToSequence":
+        items = d.op("SplitToSequence", x, d.given(1), axis=d.axis(len(shape)))
+    if d.op_type == "SequenceLength":
+        return [d.op("SequenceLength", items)]
+    return [d.op("SequenceAt", items, d.given(d.between(-1, 0)))]
+
+
+@recipe("Optional OptionalGetElement OptionalHasElement", weight=0.1)
 def optional(d: Draft) -> list[Name]:
     d.opset = 18
     held = d.op("Optional", d.tensor(d.shape(), T.FLOAT))
     return [d.op("OptionalGetElement", held), d.op("OptionalHasElement", held)]
+
+
+@recipe("If", weight=0.5)
+def choice(d: Draft) -> list[Name]:
+    d.opset, x = d.pick(13, 17), d.tensor(d.shape(), d.pick(T.FLOAT, T.INT64))
+    sides = [d.subgraph([], lambda op=op: [d.op(op, x, x)]) for op in ("Add", "Sub")]
+    condition = d.given(d.pick(True, False, [True]), T.BOOL)
+    return d.node(condition, then_branch=sides[0], else_branch=sides[1])
+
+
+@recipe("Loop", weight=0.5)
+def counted_loop(d: Draft) -> list[Name]:
+    d.opset, x = d.pick(13, 17), d.tensor(d.shape(1, 2), T.FLOAT, "mild")
+    body = d.subgraph([T.INT64, T.BOOL, T.FLOAT], lambda _, go, v: [go, d.op("Add", v, x)])
+    return d.node(d.given(d.between(0, 40)), d.const(True, T.BOOL), x, body=body)

@@ -15,7 +15,9 @@ _TRANSFORMS = "half_pixel asymmetric align_corners pytorch_half_pixel"
 @recipe("Resize", weight=6)
 def resize(d: Draft) -> list[Name]:
     mode = d.pick("nearest", "linear", "cubic" if d.opset >= 11 else "linear")
-    spatial = [d.size(2, 6) for _ in range(2 if mode == "cubic" else d.pick(1, 2, 2, 2, 3))]
+    spatial = [
+        d.size(2, 6, grows=True) for _ in range(2 if mode == "cubic" else d.pick(1, 2, 2, 2, 3))
+    ]
     dtype = d.dtype(among=(*FLOATS, T.UINT8, T.INT32) if mode == "nearest" else FLOATS)
     leading = [d.size(1, 2), d.size(1, 3)] if len(spatial) > 1 or mode == "nearest" else [d.size()]
     x = d.tensor([*leading, *spatial], dtype, "mild")
@@ -27,6 +29,10 @@ def resize(d: Draft) -> list[Name]:
     transform = d.pick(*_TRANSFORMS.split(), *["half_pixel_symmetric"] * (d.opset >= 19))
     named: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": transform}
     named |= {"antialias": None, "exclude_outside": None} if mode != "cubic" else {}
+    if d.chance(0.6):  # as PyTorch writes it
+        named |= {"antialias": None, "exclude_outside": None, "nearest_mode": "floor"}
+        named |= {"cubic_coeff_a": -0.75}
+        named |= {"coordinate_transformation_mode": "asymmetric"} if mode == "nearest" else {}
     named |= {"antialias": d.maybe(1, 0.3)} if mode == "linear" else {}
     nothing = d.const([], T.FLOAT) if d.opset < 13 else None
     if d.chance():
@@ -88,7 +94,9 @@ def regions(d: Draft) -> list[Name]:
 
 @recipe("BlackmanWindow HammingWindow HannWindow", weight=0.5)
 def window(d: Draft) -> list[Name]:
-    return d.node(d.given(d.between(2, 9), d.dtype()), output_datatype=d.maybe(T.DOUBLE, 0.2))
+    return d.node(
+        d.given(d.between(2, 9), d.pick(T.INT32, T.INT64)), output_datatype=d.dtype("T2", FLOATS)
+    )
 
 
 @recipe("MelWeightMatrix", weight=0.3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from devtools.search.draft import Draft, Name, Size, T, values_of
 from devtools.search.recipes.book import recipe
+from devtools.search.recipes.reductions import is_long
 
 
 def geometry(d: Draft, dilates: bool = True) -> tuple[list[Size], list[int], dict[str, Any]]:
@@ -25,7 +26,7 @@ def geometry(d: Draft, dilates: bool = True) -> tuple[list[Size], list[int], dic
         before = [d.between(0, size - 1) for size in kernel]
         pads = before + (before if d.chance(0.6) else [d.between(0, size - 1) for size in kernel])
     reaches = [(k - 1) * step + 1 for k, step in zip(kernel, dilations or [1] * count, strict=True)]
-    spatial = [d.size(reach, reach + 4) for reach in reaches]
+    spatial = [d.size(reach, reach + 4, grows=True) for reach in reaches]
     return (
         spatial,
         kernel,
@@ -59,7 +60,7 @@ def conv_integer(d: Draft) -> list[Name]:
 @recipe("QLinearConv", weight=2)
 def quantized_conv(d: Draft) -> list[Name]:
     (data, filters, named), d.rounds = convolution_shapes(d), True
-    left, right = d.pick((T.UINT8, T.UINT8), (T.UINT8, T.INT8), (T.INT8, T.INT8))
+    left, right = d.dtype(), d.dtype(3)
     each = d.pick([], filters[:1])
     x = [d.tensor(data, left), d.weight([], T.FLOAT, (0.01, 0.02)), d.weight([], left)]
     zero = d.tensor(each, right, np.full(values_of(each), d.between(0, 99)), constant=1)
@@ -104,7 +105,7 @@ def causal_conv(d: Draft) -> list[Name]:
 def pool(d: Draft) -> list[Name]:
     dilates = d.opset >= {"MaxPool": 10, "AveragePool": 19, "LpPool": 18}[d.op_type]
     spatial, kernel, named = geometry(d, dilates)
-    x = d.tensor([d.size(1, 2), d.size(1, 3), *spatial], d.dtype(), d.pick("mild", (-9, -1)))
+    x = d.tensor([d.size(1, 2), d.size(1, 3), *spatial], d.dtype(), d.pick("any", "any", (-9, -1)))
     ceil_mode = None if named["auto_pad"] else d.maybe(1, 0.35)
     results = 2 if d.op_type == "MaxPool" and d.opset >= 8 and d.chance(0.2) else 1
     return d.node(
@@ -114,8 +115,9 @@ def pool(d: Draft) -> list[Name]:
 
 @recipe("GlobalAveragePool GlobalLpPool GlobalMaxPool")
 def global_pool(d: Draft) -> list[Name]:
-    spatial = [d.size(50, 60)] * 2 if d.chance(0.3) else d.shape(1, 3)
-    x = d.tensor([d.size(1, 2), d.size(1, 3), *spatial], d.dtype(), d.pick("mild", (1, 2)))
+    dtype = d.dtype()
+    spatial, kind = ([d.size(55, 60)] * 2, (1, 2)) if is_long(d, dtype) else (d.shape(1, 3), "any")
+    x = d.tensor([d.size(1, 2), d.size(1, 3), *spatial], dtype, kind)
     return d.node(x, p=d.between(1, 3))
 
 

@@ -1,0 +1,1 @@
+"""Inspects, validates and reduces a model."""

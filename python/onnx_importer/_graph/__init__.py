@@ -1,1 +1,0 @@
-"""The graph that inference, legalization and emission work on."""

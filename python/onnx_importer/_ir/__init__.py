@@ -1,0 +1,1 @@
+"""The graph between the stages: nodes, values, types, sizes and tensors."""

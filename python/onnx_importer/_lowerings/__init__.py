@@ -1,1 +1,0 @@
-"""Which operators the back ends lower at all."""

@@ -1,0 +1,32 @@
+"""Axes that an operand names at run time."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import TensorProto as T
+
+from onnx_importer._rewrite import Builder, Tensor
+
+
+def named_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
+    """Return a matrix that says, for each of `rank` axes, which entry of the operand names it."""
+    positive = axes.cast(T.INT64).reshape([math.prod(axes.sizes)]).apply("Mod", rank)
+    return b.arange(rank).unsqueeze(1).equals(positive).cast(T.INT64)
+
+
+def per_axis(named: Tensor, entries: Tensor, default: int) -> Tensor:
+    """Spread an entry for each named axis over all the axes."""
+    spread = (named * entries.cast(T.INT64)).reduce("Sum", [1], keep=False)
+    return (named.reduce("Sum", [1], keep=False) > 0).where(spread, default)
+
+
+def without_axes(b: Builder, x: Tensor, named: Tensor) -> Tensor:
+    """Remove the named axes, whose sizes are 1."""
+    is_kept = 1 - named.reduce("Sum", [1], keep=False)
+    places = is_kept.apply("CumSum", 0) * is_kept
+    rank = x.rank - named.size(1)
+    if not rank:
+        return x.reshape([])
+    picked = (b.arange(rank) + 1).unsqueeze(1).equals(places).where(x.apply("Shape"), 0)
+    return b.op("Reshape", x, picked.reduce("Sum", [1], keep=False), allowzero=1)

@@ -1,1 +1,0 @@
-"""What the user chooses, and the thresholds that are fixed."""

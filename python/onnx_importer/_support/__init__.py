@@ -1,0 +1,1 @@
+"""Options, diagnostics and processes, which every stage uses."""

@@ -1,1 +1,0 @@
-"""Temporary directories, child processes and installed packages."""

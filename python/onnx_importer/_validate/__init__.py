@@ -1,6 +1,0 @@
-"""Validate: compare IREE's numbers for the module with ONNX Runtime's for the model."""
-
-from onnx_importer._validate.runner import Runner
-from onnx_importer._validate.validation import Validation, validate
-
-__all__ = ["Runner", "Validation", "validate"]

@@ -1,0 +1,1 @@
+"""Measures which cells each back end supports."""
