@@ -14,7 +14,7 @@ from processes import start
 
 
 def numbered(number, path):
-    return write(parse("() => (int64 y) { y = Neg(w) }", w=number), path)
+    return write(parse("() => (int64 y) { y = Identity(w) }", w=number), path)
 
 
 def number_in(path):

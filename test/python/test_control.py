@@ -85,11 +85,11 @@ def test_the_cpus_forms_reach_no_other_target(options):
 
 
 def test_a_form_that_was_never_measured_is_unverified():
-    model = parse("(float[2, 3] x) => (float[3, 2] y) { y = Transpose<conjugate = 1>(x) }")
-    result = import_model(model, ImportOptions(check=False))
+    model = parse('(float[2, 3] x) => (y) { y = Pad<mode = "symmetric">(x, pads) }', pads=[1] * 4)
+    result = import_model(model)
     (warning,) = (item for item in result.diagnostics if item.code == "unverified")
     assert (warning.severity, warning.nodes) == ("warning", ("y",))
-    assert "no form with conjugate = 1 has been measured" in warning.message
+    assert "no form with mode = symmetric has been measured" in warning.message
 
 
 def test_a_wrong_cell_that_no_rule_takes_is_an_error():

@@ -60,8 +60,9 @@ def reproducers():
 def samples_for(rule, count):
     """Yield the reproducers that have one of the rule's operators, then so many draws."""
     names = {name for _, name in rule.operators}
+    failing_a_check = {item.id for item in RULE_SET.rules if item.unchecked}
     for sample in reproducers():
-        if rule.unchecked and sample[0] == rule.id:  # it fails the check
+        if sample[0] in failing_a_check:
             continue
         if not names or any(node.op_type in names for node in walk_nodes(sample[1].graph.node)):
             yield sample

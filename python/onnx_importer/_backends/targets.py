@@ -49,7 +49,7 @@ CPU = Device(
 # The warnings' codes for the common reasons why a cell fails in a dialect.
 _DIALECT_CODES = {
     r"tosa \S+ \S+ \S*double": "tosa-doubles",
-    r"tosa Cast\S* \S+ \S*uint(16|32|64) ": "tosa-wide-unsigned",
+    r"tosa \S+ \S+ \S*uint(16|32|64) ": "tosa-wide-unsigned",
     r"tosa (\w+Pool|Conv|ConvTranspose) .* dynamic": "tosa-dynamic-image",
     r"\w+ Loop ": "dialect-loop",
     r"\w+ (NonZero|Scatter\w+) ": "dialect-scatter",

@@ -49,7 +49,7 @@ def blocked_weights(matmul: NodeView) -> BlockedWeights | None:
     when=lambda n: blocked_weights(n) is not None,
     slow="4-bit weights are unpacked one by one, at every call",
 )
-def matmul_of_packed_weights(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
+def matmul_blocked_weights(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
     found = blocked_weights(b.node)
     assert found is not None
     node = found.dequantizer
@@ -110,4 +110,4 @@ def _with_one_row(b: Builder, row: Tensor, matrix: PackedMatrix) -> Tensor:
     return _in_order((centred * matrix.scales).reduce("Sum", [0])).cast(row.dtype)
 
 
-RULES = [matmul_of_packed_weights]
+RULES = [matmul_blocked_weights]

@@ -298,8 +298,8 @@ def _flattens_matrix_of_sizes(n: NodeView) -> bool:
     neutral={"allowzero": ANY},
 )
 def sizes_on_device(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
-    found = moved_entries(b.node)
-    assert found is not None
+    if (found := moved_entries(b.node)) is None:
+        raise UnknownError("type", "the type of its operand is not known")
     return b.vector([found[0].entry(index) for index in found[1]])
 
 

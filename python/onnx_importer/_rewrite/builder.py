@@ -153,9 +153,10 @@ class Builder:
 
     def add(self, nodes: Sequence[Node], written_in: int) -> list[Node]:
         """Add finished nodes in the form of some opset. Return them in the model's."""
-        self.created += nodes
+        first = len(self.created)
+        self.created += nodes  # so that they are discarded if an upgrade fails
         upgraded = [new for node in nodes for new in upgrade_node(node, written_in, self.opset)]
-        self.created += (node for node in upgraded if node not in nodes)
+        self.created[first:] = upgraded
         for node in upgraded:
             node.provenance = self._provenance
             self._append(node)

@@ -144,15 +144,15 @@ def test_long_sums_do_not_drift(sizes):
 def test_what_is_proved_safe_is_left_alone():
     model = parse(
         """(float[B, L, 64] x, float[B, 64, 128, 128] image, int64[N] counts)
-            => (float[?, ?, ?] y, float[?, ?, ?, ?] pooled, float[?, ?, ?] sine, int64[N] halves,
-                int64[?] steps) {
+            => (float[?, ?, ?] y, float[?, ?, ?, ?] pooled, float[?, ?, ?] cosine,
+                int64[N] halves, int64[?] steps) {
             keys = Transpose<perm = [0, 2, 1]>(x)
             scores = MatMul(x, keys)
             weights = Softmax(scores)
             y = MatMul(weights, x)
             pooled = GlobalAveragePool(image)
             bounded = Tanh(x)
-            sine = Sin(bounded)
+            cosine = Cos(bounded)
             halves = Div(counts, two)
             size = Size(counts)
             steps = Range(zero, size, two)

@@ -45,13 +45,15 @@ def run_collecting(
         start = index * _CHUNK
         return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
 
-    if collected and b.device is not None and _is_chunked(loop, trips):
+    if b.device is None:
+        final = run(trips, initial, step)
+    elif _is_chunked(loop, trips):
         joins = [Growing(b, item.piece, item.axis, takes_rows=True) for item in collected]
         final = _accumulating_loop(
             b, (trips + _CHUNK - 1) // _CHUNK, initial, state_types, joins, chunk
         )
-    else:
-        final = run(trips, initial, step)
+    else:  # Once its body is legal, more of its sizes may be static.
+        raise DeclinedError("it gains nothing from chunks")
     joined = final[len(plain) :]
     results = dict(zip(plain, final, strict=False))
     for (position, item), whole in zip(appended.items(), joined, strict=False):
