@@ -37,6 +37,9 @@ _UNREACHED = {
     "channels-last-group-norm",
     "memcpy",
 }
+# Where ONNX Runtime has no kernel, onnx cannot stand in. Its evaluator ignores Hardmax's opset, and
+# miscounts some windows. Its newest Erf takes no integers.
+_MISJUDGED_BY_ONNX = {"AveragePool", "Erf", "Hardmax", "QLinearConv"}
 
 
 @cache
@@ -94,6 +97,8 @@ def fault_of(sample, rewritten):
     label, model, feeds, rounds, _ = sample
     before, after = (list(Oracle(item).results(feeds)) for item in (model, rewritten))
     if not before:
+        return None
+    if label.split()[0] in _MISJUDGED_BY_ONNX and not Oracle(model).has_kernels(feeds):
         return None
     if not after:
         return f"{label}: it does not run" if Oracle(rewritten).is_refused(feeds) else None

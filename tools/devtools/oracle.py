@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 from onnx_importer._backends.toolchains.iree import RawResult
 from onnx_importer._check.validate.comparison import Tolerance, compare
+from onnx_importer._ir.proto.graphs import walk_graphs
 from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
 
 # ONNX Runtime has no kernel, or cannot be fed the type. Any other error means an invalid model.
@@ -25,8 +26,11 @@ _NO_KERNEL = (
     "float8",
     "bfloat16",
     "numpy type",
+    "data type is not supported",
     "fmod attribute must be true",
 )
+# Its ReduceSum rounds int64, which can spoil an index. onnx refuses one that is really wrong.
+_BAD_GATHER = "indices element out of data bounds"
 _BFLOAT16 = numpy_dtype(T.BFLOAT16)
 
 
@@ -60,6 +64,13 @@ class Oracle:
             return not any(text in str(error) for text in _NO_KERNEL)
         return False
 
+    def has_kernels(self, feeds: Mapping[str, Array]) -> bool:
+        try:
+            self._run(feeds)
+        except Exception:
+            return False
+        return True
+
     def is_noise(self, feeds: Mapping[str, Array], results: Sequence[Array]) -> bool:
         """Tell whether rounding has taken ONNX Runtime's own results far from those in double."""
         wide = {n: x.astype(float) if x.dtype.kind in "fV" else x for n, x in feeds.items()}
@@ -75,7 +86,7 @@ class Oracle:
         try:
             found = self._run(feeds)
         except Exception as error:  # it has a class for each status
-            if not any(text in str(error) for text in _NO_KERNEL):
+            if not any(text in str(error) for text in (*_NO_KERNEL, _BAD_GATHER)):
                 return
         else:
             yield found
@@ -93,12 +104,14 @@ class Oracle:
 def _without_bfloat16(model: ModelProto) -> bytes:
     """ONNX Runtime has few kernels for it, and would compute in float too."""
     (wide := ModelProto()).CopyFrom(model)
-    attributes = [item for node in wide.graph.node for item in node.attribute]
-    for tensor in (*wide.graph.initializer, *(item.t for item in attributes if item.HasField("t"))):
+    graphs = list(walk_graphs(wide.graph))
+    attributes = [item for graph in graphs for node in graph.node for item in node.attribute]
+    weights = [tensor for graph in graphs for tensor in graph.initializer]
+    for tensor in (*weights, *(item.t for item in attributes if item.HasField("t"))):
         if tensor.data_type == T.BFLOAT16:
             array = numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
-    for value in (*wide.graph.input, *wide.graph.output):
+    for value in (value for graph in graphs for value in (*graph.input, *graph.output)):
         if value.type.tensor_type.elem_type == T.BFLOAT16:
             value.type.tensor_type.elem_type = T.FLOAT
     for item in attributes:

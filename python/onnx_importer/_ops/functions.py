@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto
+from onnx import TensorProto as T
 
 from onnx_importer._ir import types
 from onnx_importer._ir.from_proto import GraphReader
@@ -19,11 +20,13 @@ from onnx_importer._ir.proto.names import UniqueNames
 from onnx_importer._ir.proto.schemas import find_schema
 from onnx_importer._ir.to_proto import nodes_to_proto
 from onnx_importer._read.opsets.upgrades import upgrade_nodes
-from onnx_importer._rewrite import Builder, DeclinedError, NeedsOpsetError, Tensor
+from onnx_importer._rewrite import Builder, DeclinedError, NeedsOpsetError, NodeView, Tensor
 from onnx_importer._rewrite.rules import Kind, Results, decomposition
 from onnx_importer._support.errors import one_line
 
 _MOST_BODIES = 18  # the opset in which most activations became functions
+# CastLike's body is no simpler, Range's cannot be typed, and a reduction's may lose its axes.
+_NEVER_EXPANDED = ("CastLike", "Range", "Reduce")
 
 
 def has_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
@@ -33,13 +36,19 @@ def has_body(operator: Operator, opsets: Mapping[str, int]) -> bool:
 
 
 def _is_worth_expanding(operator: Operator, opsets: Mapping[str, int]) -> bool:
-    """Range's cannot be typed, CastLike's is no simpler, and a reduction's may lose its axes."""
-    return not operator[1].startswith(("CastLike", "Range", "Reduce")) and has_body(
-        operator, opsets
-    )
+    return not operator[1].startswith(_NEVER_EXPANDED) and has_body(operator, opsets)
 
 
-@decomposition(since=1, only_if=_is_worth_expanding)
+def _fits_body(n: NodeView) -> bool:
+    """Some bodies have constants of floats, and Celu's has a vector, which a scalar would take."""
+    is_for_floats = n.op_type in ("MeanVarianceNormalization", "Shrink")
+    return n.x.dtype == T.FLOAT if is_for_floats else n.op_type != "Celu" or n.x.rank > 0
+
+
+# AffineGrid's gives a Range vectors, which are invalid once their sizes are known.
+@decomposition(
+    since=1, only_if=_is_worth_expanding, when=lambda n: n.op_type != "AffineGrid" and _fits_body(n)
+)
 def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     model, node = b.sweep.model, b.node.node
     opset = model.opsets[node.domain]
@@ -111,5 +120,7 @@ def newer_function_body(b: Builder, *operands: Tensor | None, **attributes: Any)
     raise NeedsOpsetError(_MOST_BODIES)
 
 
-expand_functions = replace(function_body, id="expand-functions", kind=Kind.CANONICALIZATION)
+expand_functions = replace(
+    function_body, id="expand-functions", kind=Kind.CANONICALIZATION, when=_fits_body
+)
 RULES = [expand_functions, function_body, newer_function_body]

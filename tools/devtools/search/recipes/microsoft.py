@@ -178,9 +178,15 @@ def quantized_concat(d: Draft) -> list[Name]:
 
 @recipe("QLinearWhere", MICROSOFT, 0.3)
 def quantized_where(d: Draft) -> list[Name]:
-    shape, dtype = d.shape(), d.dtype(among=BYTES)
-    sides = _quantized(d, shape, dtype) + _quantized(d, shape, dtype)
-    return d.node(d.tensor(shape, T.BOOL), *sides, *_scale_and_zero(d, dtype))
+    shape, dtype, d.rounds = d.shape(), d.dtype(among=BYTES), True
+    is_constant = float(d.chance())  # ONNX Runtime can crash if only some are
+
+    def scale_and_zero() -> list[Name]:
+        scale = d.tensor([], T.FLOAT, (0.02, 0.04), is_constant)
+        return [scale, d.tensor([], dtype, "mild", is_constant)]
+
+    sides = [name for _ in range(2) for name in (d.tensor(shape, dtype), *scale_and_zero())]
+    return d.node(d.tensor(shape, T.BOOL), *sides, *scale_and_zero())
 
 
 @recipe("QGemm", MICROSOFT, 0.7)
