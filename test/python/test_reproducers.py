@@ -29,7 +29,14 @@ MATCHES, FAILS, WRONG = "matches", "fails", "wrong"
 WITH_SYMPTOMS = {rule.id: rule for rule in RULE_SET.rules if rule.reason and not rule.slow}
 SETTLED = {name: [x for x in TARGET_NAMES if name in load_table(x).forms] for name in NAMES}
 # No rule takes these nodes.
-UNMENDED = {"cast-to-4-bit", "loop-dynamic-branch"}
+UNMENDED = {"cast-to-4-bit", "loop-dynamic-branch", "tosa-doubles", "tosa-dynamic-image"}
+# Without these rules, another one takes the reproducer.
+MENDED_TWICE = {
+    "if-differing-branches",
+    "log-softmax-old-form",
+    "reshape-computed-zero",
+    "reshape-inferred-size",
+}
 
 
 def target_of(name):
@@ -87,7 +94,9 @@ def test_a_fault_is_mended_or_else_warned_of(name):
     assert name in codes(imported(name, legalize=False), "warning")
     assert codes(imported(name), "warning") == [name] * (name in UNMENDED)
     if name in WITH_SYMPTOMS:
-        assert name in codes(imported(name, disabled_rules=[name]), "warning")
+        without = imported(name, disabled_rules=[name])
+        assert name not in codes(without, "note")
+        assert (name in codes(without, "warning")) == (name not in MENDED_TWICE)
 
 
 def digest_of(name, work):

@@ -3,6 +3,7 @@
 Their inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
 as JSON instead. "check": "no" is for a model that onnx's checker refuses. "constants" names the
 inputs that stand for initializers too large to write out, and "cpu" one whose code has the fault.
+"reference": "onnx" is for one that ONNX Runtime gets wrong.
 The doc string of one that is named for a form says what goes wrong, in the words of its warning.
 """
 

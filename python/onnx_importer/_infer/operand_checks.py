@@ -246,7 +246,7 @@ def _shape_faults(node: Node, shapes: list[types.Shape]) -> Iterator[str]:
     heads = (node.attr("q_num_heads"),) if shapes and len(shapes[0]) == 3 else None
     if heads and len(mask) > 2 and mask[-3] != 1 and differ([mask[-3]], heads):
         yield "its mask does not fit its heads"
-    if node.op_type == "Gemm" and any(len(shape) > 2 for shape in shapes[2:]):
+    if node.op_type == "Gemm" and len(shapes) > 2 and len(shapes[2]) > max(map(len, shapes[:2])):
         yield "its bias has too many axes"
     if node.op_type == "CausalConvWithState" and len(shapes) > 3 and len(shapes[3]) > 2:
         kernel, kept = shapes[1][-1], shapes[3][1 if node.attr("channels_last", 0) else -1]

@@ -153,12 +153,17 @@ def division_of_sizes(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any)
 )
 def stablehlo_remainder_sign(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Unlike a second remainder, this neither overflows nor rounds what is right already."""
-    rest: Tensor = b.same_op(x, divisor)[0]
-    return has_other_sign(rest, divisor).where(rest + divisor, rest)
+    return _with_sign_of(divisor, b.same_op(x, divisor)[0])
 
 
-def has_other_sign(rest: Tensor, divisor: Tensor) -> Tensor:
-    return ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+@decomposition(op.Mod, when=lambda n: DTYPES[n.x.dtype].name.startswith("int") and not _is_fmod(n))
+def mod_by_quotient(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    return _with_sign_of(divisor, x - x / divisor * divisor)
+
+
+def _with_sign_of(divisor: Tensor, rest: Tensor) -> Tensor:
+    has_other_sign = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
+    return has_other_sign.where(rest + divisor, rest)
 
 
 @decomposition(op.Mod, when=lambda n: n.x.dtype == T.DOUBLE and not _is_fmod(n))
@@ -311,6 +316,7 @@ RULES = [
     fmod_of_magnitudes,
     division_of_sizes,
     mod_by_long_division,
+    mod_by_quotient,
     division_spare_lanes,
     equal_to_itself,
     size_equals_zero,

@@ -55,7 +55,13 @@ def cast_clamped_first(b: Builder, x: Tensor, *target_type: Tensor, **attributes
     return b.same_op(bounded, *target_type, saturate=0)
 
 
-@decomposition(op.Cast)
+def _may_return_literal(n: NodeView) -> bool:
+    """A literal that is returned is taken as signed."""
+    is_folded = n.x.known is not None or n.x.producer("ConstantOfShape") is not None
+    return is_folded and None in n.y.users
+
+
+@decomposition(op.Cast, when=lambda n: n.y.dtype not in _UNSIGNED or not _may_return_literal(n))
 def cast_as_cast_like(b: Builder, x: Tensor, *, to: int, **attributes: Any) -> Tensor:
     if to == T.STRING or DTYPES[to].bits < 8:
         raise DeclinedError(f"nothing converts to {DTYPES[to].name}")

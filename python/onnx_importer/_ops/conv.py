@@ -223,8 +223,6 @@ def _is_odd_for_integers(n: NodeView) -> bool:
 
 
 _CONV_PARTS = {"conv-groups": _has_unlowered_groups, "conv-single-window": leaves_input_over}
-
-
 FORMS = [
     form(op.Conv, group=ANY, apart=_CONV_PARTS, promote=True, **WINDOWS),
     form(

@@ -16,7 +16,8 @@ def _has_uneven_batch_types(n: NodeView) -> bool:
 def gather_nd_as_gather(b: Builder, data: Tensor, indices: Tensor, *, batch_dims: int) -> Tensor:
     """Number the slices that the batch and the indices can name."""
     extents, named = data.extents(), batch_dims + indices.size(-1)
-    batch, ones = extents[:batch_dims], [1] * (indices.rank - 1 - batch_dims)
+    sizes, ones = indices.shape[:batch_dims], [1] * (indices.rank - 1 - batch_dims)
+    batch = [size if isinstance(size, int) else extents[axis] for axis, size in enumerate(sizes)]
     place = b.arange(product(batch)).reshape([*batch, *ones])
     for position, size in enumerate(extents[batch_dims:named]):
         index = indices.take(position, -1)

@@ -151,12 +151,14 @@ def sum_of_nothing(b: Builder, *operands: Tensor | None, **attributes: Any) -> R
 
 
 def _has_known_results(n: NodeView) -> bool:
-    """Floats are left, since they may follow from weights that are to be parameters."""
-    return not n.node.subgraphs and all(
-        is_empty(y)
-        or (isinstance(y.type, TensorType) and DTYPES[y.dtype].is_integer and y.is_known)
-        for y in n.results
-    )
+    return not n.node.subgraphs and all(is_empty(y) or _may_be_literal(y) for y in n.results)
+
+
+def _may_be_literal(y: Tensor) -> bool:
+    """A float may follow from a parameter. A literal that is returned is taken as signed."""
+    if not isinstance(y.type, TensorType) or not DTYPES[y.dtype].is_integer:
+        return False
+    return y.is_known and not (None in y.users and DTYPES[y.dtype].name.startswith("uint"))
 
 
 @decomposition(when=_has_known_results)

@@ -9,7 +9,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir import sizes
-from onnx_importer._ir.tensors.arrays import to_array
+from onnx_importer._ir.tensors.arrays import from_array, to_array
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import Dim
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
@@ -146,7 +146,10 @@ def multinomial_by_gumbel_noise(
 
 @decomposition(op.ConstantOfShape, when=lambda n: n.attr("value") is not None)
 def constant_of_shape_as_expand(b: Builder, shape: Tensor, *, value: T) -> Tensor:
-    return b.op("Expand", b.const(to_array(value).reshape(()), value.data_type), shape)
+    if (number := to_array(value)).dtype.kind == "u":  # which must not fold to a literal
+        signed = from_array(number.astype("int64"))
+        return b.op("ConstantOfShape", shape, value=signed).cast(value.data_type)
+    return b.op("Expand", b.const(number.reshape(()), value.data_type), shape)
 
 
 _RANDOM = (

@@ -8,7 +8,6 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir.tensors.dtypes import DTYPES
-from onnx_importer._ops.arithmetic import has_other_sign
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import form
 from onnx_importer._rewrite.rules import Results, decomposition, workaround
@@ -76,24 +75,15 @@ def gather_in_halves(b: Builder, data: Tensor, indices: Tensor, **attributes: An
     return picked[0] * (1 << 32) + picked[1]
 
 
-@decomposition(op.Add, op.Sub, op.Neg, op.Mod, when=lambda n: n.x.dtype == T.INT64)
-def int64_sum_by_reduction(b: Builder, x: Tensor, *others: Tensor, **attributes: Any) -> Tensor:
-    """Products, quotients and reductions keep all 64 bits."""
+@decomposition(op.Add, op.Sub, op.Neg, when=lambda n: n.x.dtype == T.INT64)
+def int64_sum_by_reduction(b: Builder, x: Tensor, *others: Tensor) -> Tensor:
+    """Products and reductions keep all 64 bits."""
     if not others:
         return x * -1
-    if b.node.op_type != "Mod":
-        return _sum(b, x, others[0] * -1 if b.node.op_type == "Sub" else others[0])
-    divisor = others[0]
-    rest = _sum(b, x, x / divisor * divisor * -1)
-    if attributes.get("fmod", 0):
-        return rest
-    return has_other_sign(rest, divisor).where(_sum(b, rest, divisor), rest)
-
-
-def _sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
-    if left.shape != right.shape:  # this broadcasts without a shape as an operand
-        left, right = left.apply("BitwiseOr", right * 0), right.apply("BitwiseOr", left * 0)
-    return b.concat([left.unsqueeze(0), right.unsqueeze(0)], 0).reduce("Sum", [0], keep=False)
+    y = others[0] * -1 if b.node.op_type == "Sub" else others[0]
+    if x.shape != y.shape:  # this broadcasts without a shape as an operand
+        x, y = x.apply("BitwiseOr", y * 0), y.apply("BitwiseOr", x * 0)
+    return b.concat([x.unsqueeze(0), y.unsqueeze(0)], 0).reduce("Sum", [0], keep=False)
 
 
 def _may_shift_too_far(n: NodeView) -> bool:

@@ -249,8 +249,6 @@ _IN_FLOATS = [
     matmul_integer_as_matmul.tuned("matmul-integer-in-floats", _is_exact_in_floats, _WIDE_SUMS),
     qlinear_matmul_as_integers.tuned("qlinear-matmul-in-floats", _is_exact_in_floats, _WIDE_SUMS),
 ]
-
-
 FORMS = [
     form(op.MatMul, apart=_MATMUL_PARTS, promote=True),
     form(op.Gemm, alpha=ANY, beta=ANY, transA=ANY, transB=ANY, apart=_GEMM_PARTS, promote=is_float),

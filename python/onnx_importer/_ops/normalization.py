@@ -101,8 +101,6 @@ _OLD_FORM = needs_opset(
     21,
     fails="the scale and the bias need an entry for each channel",
 )
-
-
 FORMS = [
     form(op.BatchNormalization, epsilon=ANY, momentum=ANY, promote=True),
     form(

@@ -6,18 +6,14 @@ from typing import Any
 
 from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir import sizes
-from onnx_importer._ops.formulas.axes import named_axes, per_axis
+from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, per_axis
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
-def _has_run_time_axes(n: NodeView) -> bool:
-    return n.has(3) and not n.operand(3).is_known
-
-
-@decomposition(op.Pad, when=_has_run_time_axes)
+@decomposition(op.Pad, when=has_run_time_axes)
 def pad_every_axis(
     b: Builder, data: Tensor, pads: Tensor, fill: Tensor | None, axes: Tensor, **attributes: Any
 ) -> Results:
@@ -144,7 +140,7 @@ def _is_uneven_crop(n: NodeView) -> bool:
 
 
 _PARTS = {
-    "pad-run-time-axes": _has_run_time_axes,
+    "pad-run-time-axes": has_run_time_axes,
     "pad-copying-modes": _pads_more_than_borders,
     "pad-mirrored-row": _mirrors_one_axis,
 }

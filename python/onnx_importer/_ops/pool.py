@@ -212,8 +212,6 @@ _POOLING: dict[str, Any] = {**WINDOWS, "promote": is_float}
 dynamic_global_pool = global_pool_as_reduction.tuned(
     "dynamic-global-pool", has_dynamic_extent, "a window of dynamic size takes long to compile"
 )
-
-
 FORMS = [
     form(op.AveragePool, ceil_mode=ANY, count_include_pad=ANY, apart=_AVERAGE_PARTS, **_POOLING),
     form(op.MaxPool, ceil_mode=ANY, storage_order=ANY, apart=_MAX_PARTS, **_POOLING),

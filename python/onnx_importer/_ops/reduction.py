@@ -13,7 +13,7 @@ from onnx_importer._backends.targets import TOSA
 from onnx_importer._ir.operands import REDUCTIONS
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType
-from onnx_importer._ops.formulas.axes import named_axes, without_axes
+from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, without_axes
 from onnx_importer._ops.long_sums import AXES, HALF_SUM, LONG_SUM, MOST_TERMS, reduced_axes
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import (
@@ -135,12 +135,7 @@ def tosa_infinite_extreme(
     return are_all.equals(0).where(b.same_op(data, axes)[0], sign * math.inf)
 
 
-def _has_run_time_axes(n: NodeView) -> bool:
-    chosen = n.optional(1)
-    return chosen is not None and not chosen.is_known
-
-
-@decomposition(op.CumSum, op.CumProd, when=_has_run_time_axes)
+@decomposition(op.CumSum, op.CumProd, when=has_run_time_axes)
 def accumulate_each_axis(b: Builder, x: Tensor, axis: Tensor, **attributes: Any) -> Results:
     """Compute the result for each axis, and pick one at run time."""
     given, chosen = axis.scalar().apply("Mod", x.rank), b.same_op(x, axis.like(0))[0]
@@ -149,7 +144,7 @@ def accumulate_each_axis(b: Builder, x: Tensor, axis: Tensor, **attributes: Any)
     return [chosen]
 
 
-@decomposition(*REDUCTIONS, when=_has_run_time_axes, since=18)
+@decomposition(*REDUCTIONS, when=has_run_time_axes, since=18)
 def reduce_split_axes(
     b: Builder, data: Tensor, axes: Tensor, *, keepdims: int, **attributes: Any
 ) -> Tensor:
@@ -207,10 +202,8 @@ def extreme_in_int32(b: Builder, data: Tensor, axes: Tensor | None, **attributes
 
 
 _REDUCING: dict[str, Any] = {**AXES, "keepdims": ANY, "promote": _may_be_promoted}
-_RUN_TIME_AXES = {"run-time-axes": _has_run_time_axes}
+_RUN_TIME_AXES = {"run-time-axes": has_run_time_axes}
 _SUMS = (op.ReduceL1, op.ReduceL2, op.ReduceLogSum, op.ReduceMean, op.ReduceSum, op.ReduceSumSquare)
-
-
 FORMS = [
     form(*_SUMS, apart=_RUN_TIME_AXES | LONG_SUM, **_REDUCING),
     form(op.ReduceMax, op.ReduceMin, op.ReduceProd, apart=_RUN_TIME_AXES, **_REDUCING),

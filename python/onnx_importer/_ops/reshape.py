@@ -15,7 +15,7 @@ from onnx_importer._infer.operators.layout import may_copy
 from onnx_importer._ir import sizes
 from onnx_importer._ir.operands import OPEN_ENDS
 from onnx_importer._ir.types import Dim, is_ranked
-from onnx_importer._ops.formulas.axes import named_axes, without_axes
+from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, without_axes
 from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op, product
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
@@ -341,16 +341,12 @@ def reshape_empty_copying(b: Builder, data: Tensor, shape: Tensor, **attributes:
     return reshape_inferred_size.apply(b)
 
 
-def _has_run_time_axes(n: NodeView) -> bool:
-    return n.has(1) and not n.operand(1).is_known
-
-
-@decomposition(op.Squeeze, when=_has_run_time_axes, since=14)
+@decomposition(op.Squeeze, when=has_run_time_axes, since=14)
 def squeeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
     return without_axes(b, data, named_axes(b, axes, data.rank))
 
 
-@decomposition(op.Unsqueeze, when=_has_run_time_axes, since=14)
+@decomposition(op.Unsqueeze, when=has_run_time_axes, since=14)
 def unsqueeze_as_reshape(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
     rank = data.rank + math.prod(axes.sizes)
     is_kept = 1 - named_axes(b, axes, rank).reduce("Sum", [1], keep=False)
@@ -365,9 +361,7 @@ def _squeezes_dynamic_size(n: NodeView) -> bool:
     return any(n.x.shape[n.x.axis(axis)] != 1 for axis in chosen)
 
 
-_RUN_TIME_AXES = {"squeeze-run-time-axes": _has_run_time_axes}
-
-
+_RUN_TIME_AXES = {"squeeze-run-time-axes": has_run_time_axes}
 FORMS = [
     form(op.Flatten, op.Reshape, op.Transpose, allowzero=ANY, axis=ANY, perm=ANY, promote=True),
     form(op.Squeeze, axes=ANY, apart=_RUN_TIME_AXES | {"squeeze-dynamic": _squeezes_dynamic_size}),

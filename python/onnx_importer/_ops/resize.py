@@ -240,8 +240,6 @@ _SMOOTH: dict[str, Any] = _OF_IMAGES | {
 _OLD_FORM = needs_opset(
     "upsample-old-form", op.Upsample, 11, wrong="the samples lie elsewhere than in a Resize"
 )
-
-
 FORMS = [
     form(
         op.Resize,

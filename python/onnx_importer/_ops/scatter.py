@@ -110,8 +110,6 @@ def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
 _OLD_FORM = needs_opset(
     "scatter-old-form", op.Scatter, 11, wrong="a negative index is written out of bounds"
 )
-
-
 FORMS = [
     form(*_SCATTERS, axis=ANY, promote=True),
     form(*_SCATTERS, name="scatter-sum", axis=ANY, reduction=["add", "mul"], promote=True),

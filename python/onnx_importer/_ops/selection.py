@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND, STABLEHLO
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG, STABLEHLO
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import END, Builder, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, form
@@ -17,7 +17,7 @@ from onnx_importer._rewrite.rules import Results, decomposition, workaround
 @workaround(
     op.TopK,
     when=lambda n: sum(bool(result.users) for result in n.results) == 1,
-    seen_in=EVERY_BACKEND,
+    seen_in=IREE_AND_LINALG,
     fails="an unused result is put on the stack",
 )
 def top_k_unused_result(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> Results:

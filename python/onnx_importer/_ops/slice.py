@@ -10,7 +10,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir.operands import OPEN_ENDS
-from onnx_importer._ops.formulas.axes import named_axes, per_axis
+from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, per_axis
 from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import END, Builder, Extent, NodeView, Tensor, UnknownError, op
 from onnx_importer._rewrite.forms import ANY, form
@@ -66,11 +66,7 @@ def _has_steps_without_axes(n: NodeView) -> bool:
     return n.has(4) and not n.has(3)
 
 
-def _has_run_time_axes(n: NodeView) -> bool:
-    return n.has(3) and not n.operand(3).is_known
-
-
-@decomposition(op.Slice, when=_has_run_time_axes)
+@decomposition(op.Slice, when=has_run_time_axes)
 def slice_every_axis(
     b: Builder, data: Tensor, starts: Tensor, ends: Tensor, axes: Tensor, steps: Tensor | None
 ) -> Results:
@@ -211,7 +207,7 @@ def column_read_by_index(
 _PARTS = {
     "slice-dynamic-count": _has_dynamic_count,
     "slice-steps-without-axes": _has_steps_without_axes,
-    "slice-run-time-axes": _has_run_time_axes,
+    "slice-run-time-axes": has_run_time_axes,
     "slice-backward-bounds": _misplaces_backward_bounds,
     "slice-strides": _is_strided,
 }
@@ -222,8 +218,6 @@ _OLD_FORM = needs_opset(
     lambda n: bool(n.attr("split")),
     wrong="the lengths in the attribute are ignored",
 )
-
-
 FORMS = [form(op.Slice, apart=_PARTS), form(op.Split, axis=ANY, num_outputs=ANY)]
 RULES = [
     _OLD_FORM,

@@ -52,8 +52,6 @@ _OLD_FORMS = [
         fails="the form before opset 13 needs static sizes",
     ),
 ]
-
-
 FORMS = [
     # With dynamic sizes, IREE puts the exponentials of a promoted Softmax on the stack.
     form(op.Softmax, axis=ANY, apart=LONG_SUM, promote=lambda n: n.x.is_static),

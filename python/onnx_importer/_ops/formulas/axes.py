@@ -6,7 +6,12 @@ import math
 
 from onnx import TensorProto as T
 
-from onnx_importer._rewrite import Builder, Tensor
+from onnx_importer._rewrite import Builder, NodeView, Tensor
+
+
+def has_run_time_axes(n: NodeView) -> bool:
+    axes = n.optional(3 if n.op_type in ("Pad", "Slice") else 1)
+    return axes is not None and not axes.is_known
 
 
 def named_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:

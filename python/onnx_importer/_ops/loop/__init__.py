@@ -89,8 +89,6 @@ loop_in_chunks = loop_as_counted.tuned(
     lambda n: LoopParts(n).collects,
     "all that a Loop carries is copied in each iteration",
 )
-
-
 FORMS = [form(op.Loop, apart=_PARTS, typed_by=untyped)]
 RULES = [
     loop_in_chunks,
