@@ -26,6 +26,7 @@ _NO_KERNEL = (
     "float8",
     "bfloat16",
     "numpy type",
+    "Numpy type",
     "data type is not supported",
     "fmod attribute must be true",
 )

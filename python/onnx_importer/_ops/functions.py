@@ -45,10 +45,12 @@ def _fits_body(n: NodeView) -> bool:
     return n.x.dtype == T.FLOAT if is_for_floats else n.op_type != "Celu" or n.x.rank > 0
 
 
-# AffineGrid's gives a Range vectors, which are invalid once their sizes are known.
-@decomposition(
-    since=1, only_if=_is_worth_expanding, when=lambda n: n.op_type != "AffineGrid" and _fits_body(n)
-)
+def _may_gain(n: NodeView) -> bool:
+    """AffineGrid's gives a Range vectors, and SequenceMap's a Loop that has no lowering."""
+    return n.op_type not in ("AffineGrid", "SequenceMap") and _fits_body(n)
+
+
+@decomposition(since=1, only_if=_is_worth_expanding, when=_may_gain)
 def function_body(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     model, node = b.sweep.model, b.node.node
     opset = model.opsets[node.domain]

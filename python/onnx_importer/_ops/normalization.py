@@ -56,10 +56,11 @@ def mean_variance_norm(
     axes: Sequence[int] = (),
     across_channels: int = 0,
     normalize_variance: int = 1,
+    epsilon: float = 1e-9,
 ) -> Tensor:
     axes = axes or [axis for axis in range(x.rank) if axis != 1 or across_channels]
     centred = x.promoted() - x.promoted().reduce("Mean", axes)
-    deviation = (centred * centred).reduce("Mean", axes).apply("Sqrt") + 1e-9
+    deviation = (centred * centred).reduce("Mean", axes).apply("Sqrt") + epsilon
     return (centred / deviation if normalize_variance else centred).cast(x.dtype)
 
 

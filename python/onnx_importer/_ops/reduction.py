@@ -39,12 +39,18 @@ _SIGNED_RANGES: dict[int, tuple[int, int]] = {
 _MAX_UNROLLED = 32
 
 
+def _total(b: Builder, terms: Tensor, keep: bool) -> Tensor:
+    """The sum is short if the node's own is known to be."""
+    total = terms.reduce("Sum", reduced_axes(b.node), keep)
+    return total.vouched() if b.node.y.value.is_vouched and total is not terms else total
+
+
 @decomposition(op.ReduceLogSumExp, neutral=AXES)
 def log_sum_exp_shifted(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
     x, chosen = data.promoted(), reduced_axes(b.node)
     top = x.reduce("Max", chosen)
     top = (top.apply("Abs") < math.inf).where(top, 0)
-    result = (x - top).apply("Exp").reduce("Sum", chosen).apply("Log") + top
+    result = _total(b, (x - top).apply("Exp"), keep=True).apply("Log") + top
     return (result if keepdims else result.squeeze(*chosen)).cast(data.dtype)
 
 
@@ -62,7 +68,7 @@ def reduce_as_sum(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: in
     last = {"ReduceL2": "Sqrt", "ReduceLogSum": "Log"}.get(kind := b.node.op_type)
     x = data.promoted() if last or is_float(b.node) else data
     terms = x if last == "Log" else x.apply("Abs") if kind == "ReduceL1" else x * x
-    total = terms.reduce("Sum", reduced_axes(b.node), keep=bool(keepdims))
+    total = _total(b, terms, keep=bool(keepdims))
     return (total.apply(last) if last else total).cast(data.dtype)
 
 

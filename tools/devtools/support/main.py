@@ -13,7 +13,7 @@ import resource
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("backends", nargs="*", metavar="BACKEND", help=f"any of {', '.join(TARGET_NAMES)}")
     add("--only", metavar="REGEX", default="", help="measure only the operators that match")
+    add("--types", metavar="REGEX", default="", help="and only their cells whose types match")
     add("--same-samples", action="store_true", help="take the last run's, if no form has changed")
     add("--opsets", action="store_true", help="find again from which opset each operator lowers")
     add("--check", metavar="N", type=int, help="compile the cells whose MLIR changed, and N others")
@@ -71,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     ]
     trials = _draw(args.only, settled, args.cache / "samples", args.same_samples, args.jobs)
     for bench in benches:
-        _measure(bench, trials, args.only, args.verbose)
+        _measure(bench, trials, partial(_is_chosen, args.only, args.types), args.verbose)
     return 0
 
 
@@ -140,17 +141,25 @@ def _draw(only: str, settled: list[str], file: Path, reuses: bool, jobs: int) ->
     return [*trials, *(trial for trial in written if re.search(only, trial.cells[0].operator[1]))]
 
 
-def _measure(bench: Bench, trials: list[Trial], only: str, is_verbose: bool) -> None:
+def _is_chosen(operators: str, types: str, cell: str) -> bool:
+    operator, _, dtypes, _ = cell.split()
+    return bool(re.search(operators, operator.rpartition(".")[2]) and re.search(types, dtypes))
+
+
+def _measure(
+    bench: Bench, trials: list[Trial], is_chosen: Callable[[str], bool], is_verbose: bool
+) -> None:
     """A sample may hold other nodes, whose rewrites follow from the table. So it takes rounds."""
     table = bench.table
     trials = [_with_base(trial) for trial in trials if trial.cells[0].form not in table.forms]
     tried = {trial.key for trial in trials}
     for _ in range(4):
+        trials = [trial for trial in trials if is_chosen(str(trial.cells[0]))]
         by_cell: dict[str, list[tuple[Trial, Result]]] = {}
         for trial, result in bench.run(bench.modules(trials)).items():
             by_cell.setdefault(str(trial.cells[0]), []).append((trial, result))
         lines = {cell: _line(results) for cell, results in by_cell.items()}
-        others = {c: x for c, x in table.cells.items() if not re.search(only, _op_type(c))}
+        others = {c: x for c, x in table.cells.items() if not is_chosen(c)}
         is_stable = _outcomes(table.cells) == _outcomes(others | lines)
         table.cells.clear()
         table.cells.update(others | lines)
@@ -220,10 +229,6 @@ def _line(results: Sequence[tuple[Trial, Result]]) -> str:
     )
     outcome = Outcome.PARTIAL if is_partial else result.outcome
     return f"{outcome.name.lower()} {result.stage} {result.digest} {trial.key}"
-
-
-def _op_type(cell: str) -> str:
-    return cell.partition(" ")[0].rpartition(".")[2]
 
 
 def _parse(cell: str) -> Cell:
