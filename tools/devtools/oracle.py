@@ -52,7 +52,8 @@ class Oracle:
         codes = (value.type.tensor_type.elem_type for value in outputs)
         return [numpy_dtype(code) if code else None for code in codes]
 
-    def _run(self, feeds: Mapping[str, Array]) -> list[Array]:
+    def run(self, feeds: Mapping[str, Array]) -> list[Array]:
+        """Return ONNX Runtime's results, or raise its error."""
         wide = {n: x.astype(np.float32) if x.dtype == _BFLOAT16 else x for n, x in feeds.items()}
         pairs = zip(self._session.run(None, wide), self._result_types, strict=True)
         return [np.asarray(x, _BFLOAT16 if dtype == _BFLOAT16 else None) for x, dtype in pairs]
@@ -60,14 +61,14 @@ class Oracle:
     def is_refused(self, feeds: Mapping[str, Array]) -> bool:
         """Tell whether ONNX Runtime calls the model or the inputs invalid."""
         try:
-            self._run(feeds)
+            self.run(feeds)
         except Exception as error:
             return not any(text in str(error) for text in _NO_KERNEL)
         return False
 
     def has_kernels(self, feeds: Mapping[str, Array]) -> bool:
         try:
-            self._run(feeds)
+            self.run(feeds)
         except Exception:
             return False
         return True
@@ -85,7 +86,7 @@ class Oracle:
     def results(self, feeds: Mapping[str, Array]) -> Iterator[list[Array]]:
         """Yield ONNX Runtime's, then onnx's, where each has any. Invalid inputs have none."""
         try:
-            found = self._run(feeds)
+            found = self.run(feeds)
         except Exception as error:  # it has a class for each status
             if not any(text in str(error) for text in (*_NO_KERNEL, _BAD_GATHER)):
                 return

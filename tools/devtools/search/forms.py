@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +12,15 @@ from onnx import GraphProto, ModelProto, helper, numpy_helper
 
 from devtools.oracle import Oracle
 from devtools.search.draft import Draft
+from devtools.search.graphs import draw_graph
 from devtools.search.recipes import Recipe
-from onnx_importer import OnnxImportError, import_model
+from onnx_importer import ImportOptions, OnnxImportError, import_model
 from onnx_importer._ir import types
 from onnx_importer._ir.sizes import symbol
 from onnx_importer._ir.tensors.arrays import Array
 
 _MAX_DRAWS = 20
+_PLAIN = ImportOptions()
 
 
 @dataclass
@@ -33,15 +36,31 @@ class Form:
     warnings: tuple[str, ...] = ()
 
 
-def make_form(seed: int, index: int, recipe: Recipe) -> Form | None:
+def make_form(
+    seed: int, index: int, recipe: Recipe, options: ImportOptions = _PLAIN
+) -> Form | None:
     """Draw until a model is valid, and import it."""
     for attempt in range(_MAX_DRAWS):
         draft = Draft(f"{seed} {index} {attempt}", recipe.domain, recipe.name)
         model = draft.finish(recipe.build(draft))
-        if not draft.is_random and (references := references_for(model, draft.feeds)):
+        if not draft.is_random and (references := list(Oracle(model).results(draft.feeds))):
             form = Form(index, recipe.name, model, draft.feeds, references, draft.rounds)
-            import_form(form)
-            return form
+            return _imported(form, options)
+    return None
+
+
+def make_graph(
+    seed: int, index: int, sources: Sequence[Path], options: ImportOptions
+) -> Form | None:
+    """With sources, one graph in four starts as an excerpt of one."""
+    for attempt in range(_MAX_DRAWS):
+        key = f"{seed} {index} {attempt}"
+        source = random.Random(key).choice(sources) if sources and not index % 4 else None
+        if (drawn := draw_graph(key, source)) is None:
+            continue
+        (model, feeds), kind = drawn, "excerpt" if source else "graph"
+        if (oracle := Oracle(model)).has_kernels(feeds):
+            return _imported(Form(index, kind, model, feeds, [oracle.run(feeds)], False), options)
     return None
 
 
@@ -49,20 +68,19 @@ def draw_recipe(seed: int, index: int, recipes: list[Recipe]) -> Recipe:
     return random.Random(f"{seed} {index}").choices(recipes, [r.weight for r in recipes])[0]
 
 
-def references_for(model: ModelProto, feeds: dict[str, Array]) -> list[list[Array]]:
-    return list(Oracle(model).results(feeds))
-
-
-def import_form(form: Form) -> None:
+def _imported(form: Form, options: ImportOptions) -> Form:
+    """The search is blind to the warning of a rule that it has turned off."""
     try:
-        result = import_model(form.model)
+        result = import_model(form.model, options)
         with tempfile.TemporaryDirectory() as directory:
             result.save(Path(directory, "module.mlir"))
             form.module = Path(directory, "module.mlir").read_text()
     except OnnxImportError as error:
         form.refusal = str(error).partition("\n")[0]
     else:
-        form.warnings = tuple(d.code for d in result.diagnostics if d.severity == "warning")
+        codes = (item.code for item in result.diagnostics if item.severity == "warning")
+        form.warnings = tuple(code for code in codes if code not in options.disabled_rules)
+    return form
 
 
 def describe(form: Form) -> str:

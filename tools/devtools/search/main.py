@@ -9,7 +9,6 @@ import os
 import re
 import resource
 import signal
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -20,14 +19,14 @@ import onnx
 
 from devtools.isolation import Failure, run_isolated
 from devtools.search import packs
-from devtools.search.forms import Form, describe, draw_recipe, make_form
+from devtools.search.forms import Form, describe, draw_recipe, make_form, make_graph
 from devtools.search.packs import MATCHES, WRONG, Verdict
 from devtools.search.recipes import RECIPES
-from onnx_importer.__main__ import main as run_importer
-from onnx_importer.__main__ import parse_arguments
-from onnx_importer._support.errors import OnnxImportError
+from onnx_importer import ImportOptions, reduce_model
+from onnx_importer._support.errors import shorten
 
-_PACK_SIZE = 20
+_PACK_SIZE, _PACK_TEXT = 20, 100_000  # modules, and characters
+_REDUCING_SECONDS = 300
 _SECONDS = 3600
 _MEMORY_BYTES = 3 << 30  # for each process
 
@@ -36,11 +35,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=0)
-    add("--forms", metavar="N", type=int, default=500)
+    add("--forms", metavar="N", type=int, default=0, help="draw so many single operators")
+    add("--graphs", metavar="N", type=int, default=0, help="grow so many whole graphs")
+    add("--zoo", metavar="DIR", type=Path, help="start some graphs as excerpts of these models")
+    add("--disable-rule", metavar="ID", action="append", default=[], help="to try the search")
     add("--only", metavar="REGEX", default="", help="draw only these operators and programs")
     add("--cache", metavar="DIR", type=Path, help="reuse the verdicts for unchanged modules")
     add("--save", metavar="DIR", type=Path, help="write each failing model, with its inputs")
-    add("--reduce", action="store_true", help="with --save, reduce one model for each cause")
+    add("--reduce", action="store_true", help="with --save, reduce each, and group by that")
     add("--examples", metavar="N", type=int, default=1, help="show this many for each cause")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args(argv)
@@ -49,23 +51,38 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A miscompiled program, or a compiler that has lost its way, may allocate without bound.
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
-    forms = _generate(args.seed, args.forms, args.only, args.jobs)
+    options = ImportOptions(disabled_rules=args.disable_rule)
+    forms = _generate(_makers(args, options), args.jobs)
     verdicts = _judge_all(forms, args.jobs, args.cache)
+    failed = [form for form in forms if verdicts[form.index].outcome != MATCHES]
+    least = (
+        _save(failed, args.save, options if args.reduce else None, args.jobs) if args.save else {}
+    )
     groups: dict[tuple[str, ...], list[Form]] = {}
     for form in forms:
         if (verdict := verdicts[form.index]).outcome != MATCHES or form.warnings:
-            groups.setdefault(_cause(form, verdict), []).append(form)
+            cause = least.get(form.index, form.recipe), *_cause(form, verdict)
+            groups.setdefault(cause, []).append(form)
     for cause, group in sorted(groups.items()):
         print(f"{len(group)} x {': '.join(filter(None, cause))}")
         for form in group[: args.examples]:
             detail = verdicts[form.index].detail if cause[1] == WRONG else ""
-            print(f"    {form.index}: {describe(form)} {detail}")
-        if args.save is not None and cause[1] != MATCHES:
-            _save(group, args.save, args.reduce)
+            print(f"    {form.index}: {shorten(describe(form), 400)} {detail}")
     return _summarize(forms, verdicts)
 
 
-def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
+def _makers(args: argparse.Namespace, options: ImportOptions) -> list[Callable[[], Form | None]]:
+    recipes = [recipe for recipe in RECIPES if re.search(args.only, recipe.name)]
+    sources = sorted(args.zoo.glob("*.onnx")) if args.zoo else []
+    return [
+        partial(make_graph, args.seed, index, sources, options)
+        if index < args.graphs
+        else partial(make_form, args.seed, index, draw_recipe(args.seed, index, recipes), options)
+        for index in range(args.graphs + args.forms)
+    ]
+
+
+def _generate(makers: list[Callable[[], Form | None]], jobs: int) -> list[Form]:
     # Loaded once here, not in every child.
     import iree.compiler.tools
     import iree.runtime  # noqa: F401
@@ -74,11 +91,9 @@ def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
 
     registry.collect()
     onnx.reference.ops.load_op("", "Abs", 13)
-    make_form(seed, 0, RECIPES[0])
+    make_form(0, 0, RECIPES[0])
 
-    recipes = [recipe for recipe in RECIPES if re.search(only, recipe.name)]
-    drawn = {str(index): draw_recipe(seed, index, recipes) for index in range(count)}
-    tasks = {name: partial(make_form, seed, int(name), recipe) for name, recipe in drawn.items()}
+    tasks = {str(index): maker for index, maker in enumerate(makers)}
     # A fork for each would take longer than the work. Only a batch that crashes is taken apart.
     names = list(tasks)
     batches = {
@@ -89,14 +104,11 @@ def _generate(seed: int, count: int, only: str, jobs: int) -> list[Form]:
     for _, found in run_isolated(work, jobs, 300):
         made |= {} if isinstance(found, Failure) else found
     made |= run_isolated({name: tasks[name] for name in names if name not in made}, jobs, 60)
-    lost = Counter(
-        f"{drawn[name].name} ({form.reason[:80] if form else 'no reference runs it'})"
-        for name, form in made.items()
-        if not isinstance(form, Form)
-    )
-    if lost:
-        print(f"not drawn: {', '.join(f'{n} x {reason}' for reason, n in sorted(lost.items()))}")
-    return [form for name in drawn if isinstance(form := made[name], Form)]
+    for name in (name for name in names if not isinstance(made[name], Form)):
+        print(
+            f"{name} was not drawn: {made[name].reason if made[name] else 'no reference runs it'}"
+        )
+    return [form for name in names if isinstance(form := made[name], Form)]
 
 
 def _call_all(tasks: Mapping[str, Callable[[], Any]], names: list[str]) -> dict[str, Any]:
@@ -112,8 +124,11 @@ def _judge_all(forms: list[Form], jobs: int, cache: Path | None) -> dict[int, Ve
     left = [form for form in forms if form.index not in verdicts]
     # A form that is expected to fail would only spoil its pack.
     batches = [[form] for form in left if form.warnings]
-    hopeful = [form for form in left if not form.warnings]
-    batches += [hopeful[i : i + _PACK_SIZE] for i in range(0, len(hopeful), _PACK_SIZE)]
+    pack: list[Form] = []
+    for form in (form for form in left if not form.warnings):
+        if not pack or len(pack) == _PACK_SIZE or sum(len(x.module) for x in pack) > _PACK_TEXT:
+            batches.append(pack := [])
+        pack.append(form)
     tasks = {str(number): partial(packs.judge, batch) for number, batch in enumerate(batches)}
     for _, found in run_isolated(tasks, jobs, _SECONDS):
         if isinstance(found, Failure):
@@ -139,25 +154,35 @@ def _cause(form: Form, verdict: Verdict) -> tuple[str, ...]:
     message = re.sub(r" that was explicitly.*?(name = \S+|$).*", r" \1", message)
     message = "" if verdict.outcome == WRONG else re.sub(r"[-\d]+", "N", message)[:110]
     return (
-        form.recipe,
         verdict.outcome,
         message,
         "warned of " * bool(form.warnings) + " ".join(form.warnings),
     )
 
 
-def _save(group: list[Form], directory: Path, reduces: bool) -> None:
+def _save(
+    forms: list[Form], directory: Path, options: ImportOptions | None, jobs: int
+) -> dict[int, str]:
+    """Given options, reduce each with those, and return the operators that are left of it."""
     directory.mkdir(parents=True, exist_ok=True)
-    stems = [directory / f"{form.recipe}_{form.index}" for form in group]
-    for form, stem in zip(group, stems, strict=True):
+    stems = {str(form.index): directory / f"{form.recipe}_{form.index}" for form in forms}
+    for form, stem in zip(forms, stems.values(), strict=True):
         onnx.save(form.model, f"{stem}.onnx")
         np.savez(f"{stem}.npz", allow_pickle=False, **form.feeds)
-    if reduces:
-        flags = ["--inputs", f"{stems[0]}.npz", "--reduce", f"{stems[0]}_least.onnx", "-q"]
-        try:
-            run_importer(parse_arguments([f"{stems[0]}.onnx", *flags]))
-        except OnnxImportError as error:
-            print(f"    not reduced: {error}")
+    tasks = {key: partial(_reduce, stem, options) for key, stem in stems.items() if options}
+    found = run_isolated(tasks, jobs, 2 * _REDUCING_SECONDS)
+    return {int(key): least for key, least in found if least and isinstance(least, str)}
+
+
+def _reduce(stem: Path, options: ImportOptions) -> str:
+    result = reduce_model(
+        f"{stem}.onnx",
+        f"{stem}_least.onnx",
+        options,
+        inputs=[f"{stem}.npz"],
+        time_limit=_REDUCING_SECONDS,
+    )
+    return ", ".join(sorted(set(result.operators)))
 
 
 def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
@@ -168,7 +193,7 @@ def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
     silent = sum(verdicts[form.index].outcome == WRONG and not form.warnings for form in missed)
     alarms = sum(bool(form.warnings) for form in forms) - warned
     print(
-        f"{len(forms)} forms: {matched} match ({matched / max(len(forms), 1):.1%}), {alarms} of "
+        f"{len(forms)} models: {matched} match ({matched / max(len(forms), 1):.1%}), {alarms} of "
         f"them with a warning. Of the other {len(missed)}, {warned} were warned of, and {silent} "
         "are wrong with no warning."
     )
