@@ -44,16 +44,21 @@ def if_with_scalar_condition(b: Builder, cond: Tensor, **branches: Any) -> Resul
 def if_as_usable_branch(
     b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
 ) -> Results:
-    """Where the users of its results rule one branch out, take the other, and check the choice."""
+    """Where the users of its results rule one branch out, take the other, and check the choice.
+
+    If they take both, one that only passes values on has the ranks that the model was made for.
+    """
     usable = [
         branch
         for branch in (then_branch, else_branch)
         if users_accept(b.sweep, b.node.node, [outside_of(branch, v.type) for v in branch.outputs])
     ]
+    if len(usable) > 1:
+        usable = [graph for graph in usable if all(node.is_op("Identity") for node in graph.nodes)]
     if len(usable) != 1:
         raise DeclinedError("the use of its results does not tell which is meant")
     is_right = cond.scalar() if usable[0] is then_branch else ~cond.scalar()
-    b.assert_true(is_right, "it takes the branch whose results have a rank that their users refuse")
+    b.assert_true(is_right, "it takes a branch of other ranks than the module was made for")
     return b.inline(usable[0])
 
 

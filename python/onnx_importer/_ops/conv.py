@@ -18,7 +18,7 @@ from onnx_importer._ops.formulas.windows import (
     leaves_input_over,
     pad_spatial,
 )
-from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
+from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, op, product
 from onnx_importer._rewrite.binding import read_group
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition
@@ -145,21 +145,38 @@ def col2im_by_gather(
     b: Builder, x: Tensor, image_shape: Tensor, block_shape: Tensor, *, geometry: Geometry
 ) -> Tensor:
     """Each pixel is the sum of what the windows over it hold. One axis at a time is undone."""
-    image, block = image_shape.ints(), block_shape.ints()
+    block, rank = block_shape.ints(), block_shape.size(0)
+    image = [
+        size if isinstance(size, int) else image_shape.entry(axis)
+        for axis, size in enumerate(b.node.y.shape[2:])
+    ]
     windows = list(zip(geometry.windows(b.node.y), image, block, strict=True))
     counts = [(n + w.before + w.after - w.reach(k)) // w.stride + 1 for w, n, k in windows]
     leading = [x.extent(0), x.extent(1) // math.prod(block)]
-    rank = len(image)
     pairs = [2 + axis + side for axis in range(rank) for side in (0, rank)]
     result = x.reshape([*leading, *block, *counts]).transpose([0, 1, *pairs])
-    result = result.reshape([*leading, *(k * n for k, n in zip(block, counts, strict=True))])
+    result = result.reshape([*leading, *(n * k for k, n in zip(block, counts, strict=True))])
     for (w, size, kernel), count in zip(windows, counts, strict=True):
-        taps = np.arange(kernel)
-        window, left = np.divmod(np.arange(size)[:, None] + w.before - taps * w.dilation, w.stride)
-        is_real = b.const((left == 0) & (window >= 0) & (window < count), T.BOOL)
-        positions = b.const(taps * count + window.clip(0, count - 1))
+        positions, is_real = _windows_over_pixels(b, w, size, kernel, count)
         result = Taps(w.axis, positions, is_real, is_real).reduce(result, "Sum", 0)
     return result
+
+
+def _windows_over_pixels(
+    b: Builder, w: Window, size: Extent, kernel: int, count: Extent
+) -> tuple[Tensor, Tensor]:
+    """Return each pixel's places in an axis of [kernel, count], and which of those are real."""
+    if isinstance(size, int) and isinstance(count, int):
+        taps = np.arange(kernel)
+        first, left = np.divmod(np.arange(size)[:, None] + w.before - taps * w.dilation, w.stride)
+        is_inside = b.const((left == 0) & (first >= 0) & (first < count), T.BOOL)
+        return b.const(taps * count + first.clip(0, count - 1)), is_inside
+    # Only the last few windows that start before a pixel reach it.
+    pixels = (b.arange(size) + w.before).unsqueeze(1)
+    window = pixels // w.stride - b.arange(-(-w.reach(kernel) // w.stride))
+    offset = pixels - window * w.stride
+    tap, inside = (offset // w.dilation).apply("Min", kernel - 1), window.clamp(0, count - 1)
+    return tap * count + inside, (tap * w.dilation).equals(offset) & window.equals(inside)
 
 
 @decomposition(op.QLinearConv)

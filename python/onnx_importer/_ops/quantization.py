@@ -27,7 +27,7 @@ class _Layout(NamedTuple):
 def dequantize_by_arithmetic(
     b: Builder, x: Tensor, x_scale: Tensor, x_zero_point: Tensor | None, *, layout: _Layout
 ) -> Tensor:
-    zero = None if x_zero_point is None else _spread(b, x_zero_point, x, layout, T.FLOAT)
+    zero = _zero_point(b, x_zero_point, x, layout)
     return dequantize(x, _spread(b, x_scale, x, layout, T.FLOAT), zero).cast(b.node.y.dtype)
 
 
@@ -47,10 +47,18 @@ def quantize_by_arithmetic(
         raise DeclinedError(f"no other operator gives {target.name}")
     precision = precision if precision in (T.FLOAT16, T.BFLOAT16) else T.FLOAT
     real, scale = x.cast(precision), _spread(b, y_scale, x, layout, precision)
-    zero = None if y_zero_point is None else _spread(b, y_zero_point, x, layout, T.FLOAT)
+    zero = _zero_point(b, y_zero_point, x, layout)
     if target.is_integer:
         return quantize(real, scale, zero, target.code)
     return b.op("Cast", (real / scale).cast(T.FLOAT).plus(zero), to=target.code, saturate=saturate)
+
+
+def _zero_point(b: Builder, zero: Tensor | None, x: Tensor, layout: _Layout) -> Tensor | None:
+    """That of a float8 is 0. IREE cannot evaluate constants that follow from a shared one."""
+    if zero is None:
+        return None
+    is_idle = DTYPES[zero.dtype].is_float and zero.is_known and not zero.array().any()
+    return None if is_idle and not zero.may_be_parameter else _spread(b, zero, x, layout, T.FLOAT)
 
 
 def _spread(b: Builder, parameter: Tensor, x: Tensor, layout: _Layout, dtype: int) -> Tensor:

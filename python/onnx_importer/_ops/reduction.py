@@ -157,6 +157,8 @@ def reduce_split_axes(
     """Split each size into (1, size) if it is named, else (size, 1), and reduce the second."""
     named, shape = named_axes(b, axes, data.rank), data.apply("Shape")
     is_named = named.reduce("Sum", [1], keep=False) > 0
+    if not axes.is_static and not attributes.get("noop_with_empty_axes"):
+        is_named = is_named | (axes.apply("Size") < 1)
     pairs = b.concat(
         [is_named.where(1, shape).unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1
     )

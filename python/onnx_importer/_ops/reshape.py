@@ -7,16 +7,12 @@ from collections.abc import Hashable
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto as T
-
 from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._infer.operators.layout import may_copy
 from onnx_importer._ir import sizes
-from onnx_importer._ir.operands import OPEN_ENDS
-from onnx_importer._ir.types import Dim, is_ranked
-from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, without_axes
-from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op, product
+from onnx_importer._ir.types import Dim
+from onnx_importer._ops.formulas.axes import has_run_time_axes, is_zero, named_axes, without_axes
+from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
 
@@ -56,48 +52,6 @@ def squeeze_as_gather(b: Builder, data: Tensor, axes: Tensor) -> Tensor:
     for axis in sorted(set(map(data.axis, axes.ints())), reverse=True):
         data = data.take(0, axis)
     return data
-
-
-def _squeeze_checked(b: Builder, data: Tensor) -> Tensor:
-    """Without axes, the result's declared rank says whether the dynamic sizes are 1."""
-    units = [axis for axis, size in enumerate(data.shape) if size == 1]
-    dynamic = [axis for axis, size in enumerate(data.shape) if not isinstance(size, int)]
-    further = data.rank - len(units) - b.node.y.rank
-    if further not in (0, len(dynamic)):
-        raise UnknownError("size", "which of its dynamic sizes are 1 is known only at run time")
-    why = f"its result does not have the rank {b.node.y.rank} that the model declares"
-    for axis in dynamic:
-        b.assert_equal(_is_zero(b.as_tensor(data.extent(axis) - 1)), 1 if further else 0, why)
-    return data.squeeze(*units, *(dynamic if further else ()))
-
-
-def _has_declared_rank(n: NodeView) -> bool:
-    if n.op_type == "Squeeze" and (n.has(1) or n.attr("axes") is not None):
-        return False
-    return is_ranked(n.y.type) and not n.operands[-1].is_static
-
-
-@canonicalization(
-    op.ConstantOfShape,
-    op.Expand,
-    op.Reshape,
-    op.Squeeze,
-    when=_has_declared_rank,
-    unchecked="the result's rank follows from run-time sizes, and may not be the declared one",
-)
-def declared_rank(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
-    """For a shape whose length is dynamic, and a result whose rank is declared."""
-    if b.node.op_type == "Squeeze":
-        return _squeeze_checked(b, operands[0])
-    *data, shape = operands
-    rank, length = b.node.y.rank, b.as_tensor(shape.extent(0))
-    if b.node.op_type == "Expand":  # whose shape may be shorter than its operand's
-        missing = (data[0].rank - length).apply("Max", 0)
-        shape, length = b.concat([b.full([missing], 1, shape.dtype), shape], 0), length + missing
-    b.assert_equal(
-        length, rank, f"its result does not have the rank {rank} that the model declares"
-    )
-    return b.same_op(*data, shape.take(np.arange(rank), 0))
 
 
 @decomposition(op.SpaceToDepth)
@@ -161,7 +115,7 @@ def reshape_inferred_size(b: Builder, data: Tensor, shape: Tensor, *, allowzero:
         else:
             given = shape.entry(axis)
             copies = not allowzero and axis < data.rank and entry != -1
-            extents.append(given + _is_zero(given) * data.extent(axis) if copies else given)
+            extents.append(given + is_zero(given) * data.extent(axis) if copies else given)
             doubtful.append(axis)
     if -1 not in entries:
         rest = _quotient(b, data.extents(), [b.as_tensor(product(extents)).apply("Abs")])
@@ -215,14 +169,9 @@ def reshape_computed_zero(b: Builder, data: Tensor, shape: Tensor) -> Results:
             f"entry {axis} of its shape is 0, which would copy a size of its operand. If an empty "
             "result is meant, give the node allowzero = 1"
         )
-        copied = _is_zero(shape.entry(axis)) * data.extent(axis)
+        copied = is_zero(shape.entry(axis)) * data.extent(axis)
         b.assert_equal(copied, 0, why, _no_copy(b.node, axis, entry))
     return b.same_op(data, shape)
-
-
-def _is_zero(number: Tensor) -> Tensor:
-    """Return 1 or 0. Plain arithmetic keeps sizes on the host, where Max and Less would not."""
-    return 1 // (number * number + 1)
 
 
 def _quotient(b: Builder, dividends: list[Extent], divisors: list[Extent]) -> Extent:
@@ -245,62 +194,6 @@ def _quotient(b: Builder, dividends: list[Extent], divisors: list[Extent]) -> Ex
     if isinstance(divisor, Tensor):
         return result // (divisor + 1 // (divisor + 1))
     return result if divisor == 1 else result // divisor
-
-
-def moved_entries(node: NodeView) -> tuple[Tensor, list[int]] | None:
-    """Return a vector and the order of its entries, if the node takes them back from a matrix.
-
-    PyTorch's older exporter reorders the amounts of a Pad in that way.
-    """
-    steps, vector = [node], node.x
-    while (
-        step := vector.producer("Reshape", "Slice", "Transpose")
-    ) is not None and vector.rank > 1:
-        if step.op_type == "Slice" and not all(bound.is_known for bound in step.operands[1:]):
-            return None
-        steps.append(step)
-        vector = step.x
-    if len(steps) == 1 or vector.rank != 1 or not all(s.x.is_static for s in steps):
-        return None
-    order = np.arange(vector.size(0))
-    for step in reversed(steps):
-        if step.op_type == "Slice":
-            order = order[_cuts(step)]
-        elif step.op_type == "Transpose":
-            order = order.transpose(step.attr("perm"))
-        else:
-            order = order.reshape(step.y.sizes)
-    return vector, order.tolist()
-
-
-def _cuts(node: NodeView) -> tuple[slice, ...]:
-    starts, ends = node.operand(1).ints(), node.operand(2).ints()
-    axes = node.operand(3).ints() if node.has(3) else range(len(starts))
-    steps = node.operand(4).ints() if node.has(4) else [1] * len(starts)
-    cuts = [slice(None)] * node.x.rank
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        cuts[axis] = slice(max(start, -node.x.size(axis)), None if end in OPEN_ENDS else end, step)
-    return tuple(cuts)
-
-
-def _flattens_matrix_of_sizes(n: NodeView) -> bool:
-    if n.x.dtype != T.INT64 or n.x.rank != 2 or n.y.rank != 1 or not n.y.is_static:
-        return False
-    found = moved_entries(n) if 0 < n.y.size(0) <= 16 else None
-    entries = () if found is None else n.builder.contents.vector(found[0].value) or ()
-    return any(isinstance(entry, sizes.Expression) for entry in entries)
-
-
-@canonicalization(
-    op.Reshape,
-    when=_flattens_matrix_of_sizes,
-    fails="sizes cannot be followed through a matrix",
-    neutral={"allowzero": ANY},
-)
-def sizes_on_device(b: Builder, data: Tensor, shape: Tensor) -> Tensor:
-    if (found := moved_entries(b.node)) is None:
-        raise UnknownError("type", "the type of its operand is not known")
-    return b.vector([found[0].entry(index) for index in found[1]])
 
 
 def _has_computed_size(n: NodeView) -> bool:
@@ -371,8 +264,6 @@ FORMS = [
     form(op.SpaceToDepth, name="space-to-depth-mode", blocksize=ANY, mode=["CRD"]),
 ]
 RULES = [
-    sizes_on_device,
-    declared_rank,
     reshape_computed_zero,
     reshape_inferred_size,
     reshape_merged_sizes,

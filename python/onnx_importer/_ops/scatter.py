@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
 
 _SCATTERS = (op.ScatterElements, op.ScatterND)
+_MOST_ON_STACK = 2048  # elements, of 32 KiB
 
 
 @decomposition(op.ScatterElements)
@@ -85,6 +88,27 @@ def scatter_shared_data(
     return b.same_op(never.where(total.cast(data.dtype), data), indices, updates)
 
 
+def _is_padded_next(n: NodeView) -> bool:
+    def pads(user: NodeView) -> bool:
+        is_windowed = any(user.attr("pads", ())) or user.attr("auto_pad", "").startswith("SAME")
+        return user.op_type == "Pad" or is_windowed
+
+    is_small = n.y.is_static and math.prod(n.y.sizes) <= _MOST_ON_STACK
+    return not is_small and any(map(pads, filter(None, n.y.users)))
+
+
+@workaround(
+    *_SCATTERS,
+    when=_is_padded_next,
+    seen_in=IREE,
+    fails="a scatter that is fused with a padding works on the stack",
+)
+def scatter_before_padding(b: Builder, *operands: Tensor, **attributes: Any) -> Tensor:
+    """A Gather is a kernel of its own."""
+    result: Tensor = b.same_op(*operands)[0]
+    return result.take(b.arange(result.extent(0)), 0)
+
+
 @workaround(
     op.NonZero,
     when=lambda n: not n.x.is_static,
@@ -96,6 +120,16 @@ def non_zero_shared_data(b: Builder, x: Tensor) -> Results:
     axis = next(i for i, size in enumerate(x.shape) if not isinstance(size, int))
     never, _ = _never_true(x)
     return b.same_op(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - never.cast(T.INT64)))
+
+
+@workaround(
+    op.NonZero,
+    when=lambda n: n.x.is_known and not n.x.may_be_parameter,
+    seen_in=IREE,
+    fails="the search in a constant never ends",
+)
+def non_zero_of_constant(b: Builder, x: Tensor) -> Tensor:
+    return b.const(np.nonzero(np.atleast_1d(x.array())))
 
 
 def _never_true(*tensors: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,5 +158,7 @@ RULES = [
     scatter_mean_by_counting,
     tensor_scatter_as_gather,
     scatter_shared_data,
+    scatter_before_padding,
     non_zero_shared_data,
+    non_zero_of_constant,
 ]

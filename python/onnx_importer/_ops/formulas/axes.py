@@ -1,12 +1,10 @@
-"""Axes that an operand names at run time."""
+"""Axes that an operand names at run time, and tests of sizes."""
 
 from __future__ import annotations
 
-import math
-
 from onnx import TensorProto as T
 
-from onnx_importer._rewrite import Builder, NodeView, Tensor
+from onnx_importer._rewrite import Builder, NodeView, Tensor, product
 
 
 def has_run_time_axes(n: NodeView) -> bool:
@@ -16,7 +14,7 @@ def has_run_time_axes(n: NodeView) -> bool:
 
 def named_axes(b: Builder, axes: Tensor, rank: int) -> Tensor:
     """Return a matrix that says, for each of `rank` axes, which entry of the operand names it."""
-    positive = axes.cast(T.INT64).reshape([math.prod(axes.sizes)]).apply("Mod", rank)
+    positive = axes.cast(T.INT64).reshape([product(axes.extents())]).apply("Mod", rank)
     return b.arange(rank).unsqueeze(1).equals(positive).cast(T.INT64)
 
 
@@ -35,3 +33,8 @@ def without_axes(b: Builder, x: Tensor, named: Tensor) -> Tensor:
         return x.reshape([])
     picked = (b.arange(rank) + 1).unsqueeze(1).equals(places).where(x.apply("Shape"), 0)
     return b.op("Reshape", x, picked.reduce("Sum", [1], keep=False), allowzero=1)
+
+
+def is_zero(number: Tensor) -> Tensor:
+    """Return 1 or 0. Plain arithmetic keeps sizes on the host, where Max and Less would not."""
+    return 1 // (number * number + 1)

@@ -25,7 +25,11 @@ from onnx_importer._ir.operands import is_random
 from onnx_importer._ops.loop.collect import appended_pieces, run_collecting
 from onnx_importer._ops.loop.count import count_trips
 from onnx_importer._ops.loop.guard import run_guarded
-from onnx_importer._ops.loop.packing import carries_dynamic_branch, loop_dynamic_state
+from onnx_importer._ops.loop.packing import (
+    carries_dynamic_branch,
+    loop_dynamic_state,
+    loop_nested_state,
+)
 from onnx_importer._ops.loop.parts import LoopParts
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import PLAIN, form, untyped
@@ -93,6 +97,7 @@ FORMS = [form(op.Loop, apart=_PARTS, typed_by=untyped)]
 RULES = [
     loop_in_chunks,
     loop_dynamic_state,
+    loop_nested_state,
     loop_unrolled,
     loop_as_counted,
     loop_with_condition,

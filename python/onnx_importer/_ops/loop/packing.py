@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
@@ -85,6 +85,24 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
         state_types[-1] = TensorType(packing.dtype, (None,))
     trips = b.node.x.scalar()
     return packing.unpack(mended(counted_loop(b, trips, first, state_types, step), trips < 1))
+
+
+def _hands_state_to_a_loop(n: NodeView) -> bool:
+    """IREE follows sizes into a Loop only if its first and its last values both tell theirs."""
+    loop = LoopParts(n)
+    handed = (loop.carried[position] for position in loop.dynamic_positions)
+    users = (user for tensor in handed for user in tensor.users if user is not None)
+    return any(user.op_type == "Loop" for user in users) and not carries_dynamic_branch(n)
+
+
+@workaround(
+    op.Loop,
+    when=_hands_state_to_a_loop,
+    seen_in=IREE,
+    fails="a dynamic size is lost between two Loops that carry one tensor",
+)
+def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+    return loop_dynamic_state.apply(b)
 
 
 def _hidden_zero(b: Builder) -> Tensor:
