@@ -18,7 +18,7 @@ from onnx_importer._ops.concat import SCALARIZED
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, by_result, form
 from onnx_importer._rewrite.rules import Results, decomposition, workaround
-from onnx_importer._rewrite.view import is_float
+from onnx_importer._rewrite.view import is_float, is_integer
 
 _PASSING_ON = ("Add", "Clip", "Identity", "Max", "Min", "Sub", "Where")
 _MOST_USERS = 4  # that are followed, which bounds the search
@@ -156,9 +156,11 @@ def stablehlo_remainder_sign(b: Builder, x: Tensor, divisor: Tensor, **attribute
     return _with_sign_of(divisor, b.same_op(x, divisor)[0])
 
 
-@decomposition(op.Mod, when=lambda n: DTYPES[n.x.dtype].name.startswith("int") and not _is_fmod(n))
+@decomposition(op.Mod, when=lambda n: is_integer(n) and n.x.dtype != T.UINT64 and not _is_fmod(n))
 def mod_by_quotient(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
-    return _with_sign_of(divisor, x - x / divisor * divisor)
+    dtype = T.INT64 if x.dtype in (T.INT64, T.UINT32) else T.INT32
+    wide, modulus = x.cast(dtype), divisor.cast(dtype)
+    return _with_sign_of(modulus, wide - wide / modulus * modulus).cast(x.dtype)
 
 
 def _with_sign_of(divisor: Tensor, rest: Tensor) -> Tensor:

@@ -114,7 +114,8 @@ def _filled(b: Builder, result: Tensor, number: float) -> Tensor:
     if not all(isinstance(size, int) or size in known for size in result.shape):
         raise DeclinedError("its result has a size that no operand has")
     if result.is_static and is_empty(result):
-        return result.like(np.zeros(result.sizes))
+        alike = [x for x in b.node.operands if x.type == result.type]  # TOSA has no empty literal
+        return alike[0] if alike else result.like(np.zeros(result.sizes))
     extents = [n if isinstance(n, int) else known[n][0].extent(known[n][1]) for n in result.shape]
     return b.full(extents, number, result.dtype)
 
