@@ -159,17 +159,15 @@ def reduce_split_axes(
     is_named = named.reduce("Sum", [1], keep=False) > 0
     if not axes.is_static and not attributes.get("noop_with_empty_axes"):
         is_named = is_named | (axes.apply("Size") < 1)
-    pairs = b.concat(
-        [is_named.where(1, shape).unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1
-    )
-    target = pairs.reshape([2 * data.rank])
-    if 0 in data.shape:  # there is nothing to rearrange
-        split = b.op("Expand", data.like(0), target)
+    kept = is_named.where(1, shape)
+    if 0 in data.shape:  # then each element of the result, if it has any, is the neutral one
+        result = b.op("Expand", b.same_op(data.like([]), [0], keepdims=0)[0], kept)
     else:
-        split = b.op("Reshape", data, target, allowzero=1)
-    result: Tensor = b.same_op(split, list(range(1, split.rank, 2)), keepdims=0)[0]
-    if data.is_static and math.prod(data.sizes) <= MOST_TERMS:
-        result.vouched()
+        pairs = b.concat([kept.unsqueeze(1), is_named.where(shape, 1).unsqueeze(1)], 1)
+        split = b.op("Reshape", data, pairs.reshape([2 * data.rank]), allowzero=1)
+        result = b.same_op(split, list(range(1, split.rank, 2)), keepdims=0)[0]
+        if data.is_static and math.prod(data.sizes) <= MOST_TERMS:
+            result.vouched()
     return result if keepdims else without_axes(b, result, named)
 
 
