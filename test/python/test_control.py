@@ -186,3 +186,11 @@ def test_check_rule_tells_right_from_wrong():
         check_rule(twice, model, inputs, np.square)
     with pytest.raises(AssertionError, match="takes no node"):
         check_rule(twice, parse(CLIP), inputs, np.square)
+
+
+def test_nodes_of_one_signature_are_told_apart_by_their_producers():
+    firsts = ["Tanh", "Tanh", "Tanh", "Exp", "Tanh", "Exp"]
+    body = " ".join(f"a{i} = {op}(x) y{i} = Cos(a{i})" for i, op in enumerate(firsts))
+    result = import_model(parse(f"(float[N] x) => (y0, y1, y2, y3, y4, y5) {{ {body} }}"))
+    (note,) = (item for item in result.diagnostics if item.code == "large-angle")
+    assert note.nodes == ("y3", "y5")

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from onnx_importer._rewrite.refusals import (
     UnknownError,
 )
 from onnx_importer._rewrite.rules import Kind, Rule
+from onnx_importer._rewrite.signatures import signature, stand_in
 from onnx_importer._rewrite.tensor import Tensor
 from onnx_importer._rewrite.unusable_types import type_without_arithmetic
 from onnx_importer._rewrite.view import NodeView
@@ -49,11 +51,12 @@ class PassResult:
 
 
 class _Phases(NamedTuple):
-    """The rules for one operator."""
+    """The rules for one operator, or those of them that may take the nodes of one signature."""
 
     first: list[Rule]  # canonicalizations, then optimizations
     decompositions: list[Rule]
     workarounds: list[Rule]
+    is_legal: bool = False  # which is known already
 
 
 class _Draft(NamedTuple):
@@ -90,6 +93,8 @@ class Rewriter:
         self._result = PassResult()
         self._reader = Builder(self._sweep, self._legality, self._legality.target.device)
         self._phases: dict[Operator, _Phases | None] = {}
+        self._met: set[Hashable] = set()
+        self._narrowed: dict[Hashable, _Phases | None] = {}
         self._prospects: dict[Hashable, Outcome] = {}
         self._rewrite_graph(self._sweep.model.graph)
         return self._result
@@ -103,6 +108,26 @@ class Rewriter:
             is_idle = self._only_optimizes and not of[Kind.OPTIMIZATION]
             self._phases[operator] = None if is_idle or operator in _ALWAYS_LEGAL else phases
         return self._phases[operator]
+
+    def _phases_by_signature(self, node: Node, phases: _Phases) -> _Phases | None:
+        """From the second node of a signature on, leave out what cannot apply to any."""
+        try:
+            return self._narrowed[key := signature(node)]
+        except KeyError:
+            if key not in self._met:
+                self._met.add(key)
+                return phases
+        view = NodeView(self._reader, stand_in(node))
+        first, decompositions, workarounds = (
+            [rule for rule in rules if not _surely(partial(_is_false, rule, view))]
+            for rules in (phases.first, phases.decompositions, phases.workarounds)
+        )
+        bar = Outcome.PASSES if any(x.for_extremes for x in decompositions) else Outcome.INEXACT
+        is_legal = _surely(lambda: self._legality.judge(view).outcome <= bar)
+        is_idle = not first and (self._only_optimizes or (is_legal and not workarounds))
+        found = None if is_idle else _Phases(first, decompositions, workarounds, is_legal)
+        self._narrowed[key] = found
+        return found
 
     def _rewrite_graph(self, graph: Graph) -> None:
         sweep = self._sweep
@@ -120,6 +145,8 @@ class Rewriter:
                 if node.is_stale:
                     sweep.visit(node)
             phases = self._phases_for((node.domain, node.op_type))
+            if phases is not None and not node.domain and not node.subgraphs:
+                phases = self._phases_by_signature(node, phases)
             # A node that is invalid has no meaning to keep, and is reported as it is.
             if phases is not None and node not in sweep.misfits:
                 self._shareable = shareable
@@ -141,7 +168,8 @@ class Rewriter:
                 raise InvalidNodeError(fault)
             new = self._apply_first(phases.first, view, findings)
             if new is None and not self._only_optimizes and not view.is_in_old_form:
-                new = self._legalize(phases.decompositions, view, findings)
+                if not phases.is_legal:
+                    new = self._legalize(phases.decompositions, view, findings)
                 new = self._apply_first(phases.workarounds, view, findings) if new is None else new
             if new is not None:
                 return new
@@ -359,6 +387,17 @@ def rule_fault(
     code = rule.function.__code__
     place = f"It starts at line {code.co_firstlineno} of {code.co_filename}."
     return OnnxImportError(f"{message}\n{place}", code="bad-rule")
+
+
+def _is_false(rule: Rule, view: NodeView) -> bool:
+    return rule.when(view) is False
+
+
+def _surely(question: Callable[[], bool]) -> bool:
+    try:
+        return question()
+    except Exception:  # a stand-in lacks the answer, or the node itself will show the fault
+        return False
 
 
 def _step(rule: Rule, node: Node) -> tuple[str, str]:

@@ -92,6 +92,7 @@ class NodeView:
 
     def memory(self, kind: type[_Memory]) -> _Memory:
         """Return the one object of a class that all nodes share in this pass over the graph."""
+        assert self.node.graph is not None  # a stand-in has none, and must leave no trace
         memories = self.builder.sweep.memories
         if kind not in memories:
             memories[kind] = kind()
