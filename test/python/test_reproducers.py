@@ -129,4 +129,5 @@ def test_a_reproducer_matches(name, work, request):
 @pytest.mark.parametrize("name", WITH_SYMPTOMS)
 def test_a_rule_is_still_needed(name, work):
     """After an upgrade, delete those that are not."""
-    assert outcome(name, work, disabled_rules=[name], optimize=False)[0] != MATCHES
+    off = {"legalize": False} if name in MENDED_TWICE else {"disabled_rules": [name]}
+    assert outcome(name, work, optimize=False, **off)[0] != MATCHES

@@ -6,11 +6,10 @@ from fractions import Fraction
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir import sizes
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY
-from onnx_importer._rewrite.rules import workaround
+from onnx_importer._rewrite.rules import canonicalization
 
 _MAX_STEPS = 8
 _MAX_FACTOR = 1024
@@ -55,14 +54,9 @@ def _rounds_size(n: NodeView) -> bool:
     return is_small and not n.y.is_known and float_steps(n) is not None
 
 
-@workaround(
-    op.Cast,
-    when=_rounds_size,
-    seen_in=EVERY_BACKEND,
-    fails="sizes cannot be followed through floats",
-    neutral={"to": ANY, "saturate": ANY},
-)
+@canonicalization(op.Cast, when=_rounds_size, neutral={"to": ANY, "saturate": ANY})
 def sizes_through_floats(b: Builder, x: Tensor) -> Tensor:
+    """Inference and the back ends follow sizes through integers alone."""
     if (found := float_steps(b.node)) is None:
         raise DeclinedError("its operand is no multiple of a size")
     size, scale = found[0], Fraction(1)
