@@ -229,7 +229,7 @@ def test_working_model_keeps_its_operators_and_opset():
     ("text", "options", "warning"),
     [
         ("y = custom.Op(x)", {}, r"no lowering for custom.Op \(1 node: 'y'\)"),
-        ("y = Squeeze(x)", {}, r"unknown rank at Squeeze \(1 node: 'y'\); dims"),
+        ("y = Squeeze(x)", {"target": "tosa"}, r"unknown rank at Squeeze \(1 node: 'y'\); dims"),
         (
             "s = Cast<to = 8>(x) y = Cast<to = 1>(s)",
             {},

@@ -267,5 +267,5 @@ def test_an_assumed_branch_is_checked_at_run_time():
     }"""
     result = import_model(parse(text))
     assert_outputs(iree_outputs(result, {"x": np.float32([[1], [-2]])}), [np.float32([1, 0])])
-    with pytest.raises(OnnxImportError, match="If node 'z': it takes the branch"):
+    with pytest.raises(OnnxImportError, match="If node 'z': it takes a branch"):
         iree_outputs(result, {"x": np.ones((2, 3), np.float32)})
