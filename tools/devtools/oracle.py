@@ -44,7 +44,7 @@ class Oracle:
         settings = onnxruntime.SessionOptions()
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-        return onnxruntime.InferenceSession(_without_bfloat16(self._model), settings)
+        return onnxruntime.InferenceSession(_in_full_precision(self._model), settings)
 
     @cached_property
     def _result_types(self) -> list[Any]:
@@ -54,7 +54,8 @@ class Oracle:
 
     def run(self, feeds: Mapping[str, Array]) -> list[Array]:
         """Return ONNX Runtime's results, or raise its error."""
-        wide = {n: x.astype(np.float32) if x.dtype == _BFLOAT16 else x for n, x in feeds.items()}
+        # Copies, since a BatchNormalization in training writes to its operands.
+        wide = {n: np.array(x, "f" if x.dtype == _BFLOAT16 else None) for n, x in feeds.items()}
         pairs = zip(self._session.run(None, wide), self._result_types, strict=True)
         return [np.asarray(x, _BFLOAT16 if dtype == _BFLOAT16 else None) for x, dtype in pairs]
 
@@ -103,8 +104,8 @@ class Oracle:
         yield found
 
 
-def _without_bfloat16(model: ModelProto) -> bytes:
-    """ONNX Runtime has few kernels for it, and would compute in float too."""
+def _in_full_precision(model: ModelProto) -> bytes:
+    """ONNX Runtime has few kernels for bfloat16, and would compute in float too."""
     (wide := ModelProto()).CopyFrom(model)
     graphs = list(walk_graphs(wide.graph))
     attributes = [item for graph in graphs for node in graph.node for item in node.attribute]
@@ -119,6 +120,8 @@ def _without_bfloat16(model: ModelProto) -> bytes:
     for item in attributes:
         if item.name in ("to", "dtype", "output_datatype") and item.i == T.BFLOAT16:
             item.i = T.FLOAT
+        elif item.name == "accuracy_level":  # which would let it round the activations
+            item.i = 0
     return wide.SerializeToString()
 
 

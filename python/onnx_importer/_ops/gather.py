@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from onnx_importer._backends.targets import IREE
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import decomposition
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
 def _has_uneven_batch_types(n: NodeView) -> bool:
@@ -35,6 +38,16 @@ def reverse_sequence_as_gather(
     return b.op("GatherElements", x, source.expand(x.extents()), axis=time_axis)
 
 
+@workaround(
+    op.ReverseSequence,
+    when=lambda n: not n.x.is_static,
+    seen_in=IREE,
+    wrong="it is done in place, at the offset of another result of dynamic size",
+)
+def reverse_sequence_in_place(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
+    return reverse_sequence_as_gather.apply(b)
+
+
 FORMS = [
     form(op.Gather, op.GatherElements, axis=ANY, promote=True),
     form(
@@ -45,4 +58,4 @@ FORMS = [
     ),
     form(op.ReverseSequence, batch_axis=[0], time_axis=[1]),
 ]
-RULES = [gather_nd_as_gather, reverse_sequence_as_gather]
+RULES = [gather_nd_as_gather, reverse_sequence_as_gather, reverse_sequence_in_place]

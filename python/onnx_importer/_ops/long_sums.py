@@ -107,7 +107,8 @@ def is_deep_product(n: NodeView) -> bool:
 def reduce_in_blocks(b: Builder, data: Tensor, axes: Tensor | None, *, keepdims: int) -> Tensor:
     total = _sum(b, data, chosen := reduced_axes(b.node))
     if b.node.op_type == "ReduceMean":
-        total /= b.as_tensor(product([data.extent(axis) for axis in chosen])).cast(data.dtype)
+        count = b.as_tensor(product([data.extent(axis) for axis in chosen])).cast(data.dtype)
+        total /= count if count.is_known else count.apply("Max", 1)  # the mean of nothing is 0
     return total.unsqueeze(*chosen) if keepdims else total
 
 

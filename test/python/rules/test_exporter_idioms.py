@@ -132,6 +132,11 @@ FORMS = [
         constants={"bound": np.float32(20), "endless": 2**63 - 1},
     ),
     form(
+        "a mean of nothing",
+        "(float[2, N] x) => (y) { y = ReduceMean<axes = [1]>(x) }",
+        *({"x": floats(2, count)} for count in (0, 1, 5)),
+    ),
+    form(
         "any number of axes",
         """(float[2, 3, 4] x, int64[K] axes) => (float[?, ?, ?] y, float[?, ?, ?] z) {
             y = ReduceSum(x, axes)
