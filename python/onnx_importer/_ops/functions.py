@@ -46,8 +46,8 @@ def _fits_body(n: NodeView) -> bool:
 
 
 def _may_gain(n: NodeView) -> bool:
-    """AffineGrid's gives a Range vectors, and SequenceMap's a Loop that has no lowering."""
-    return n.op_type not in ("AffineGrid", "SequenceMap") and _fits_body(n)
+    """AffineGrid's gives a Range vectors, SequenceMap's cannot lower, and Softplus's overflows."""
+    return n.op_type not in ("AffineGrid", "SequenceMap", "Softplus") and _fits_body(n)
 
 
 @decomposition(since=1, only_if=_is_worth_expanding, when=_may_gain)

@@ -166,7 +166,9 @@ class Input:
         if bits <= 8 or is_wide:
             return generator.integers(low, high, shape, np.int64 if is_signed else np.uint64)
         if self.is_free_integer and style.integers in _INTEGER_ENDS:
-            return generator.integers(int(self._is_single), _INTEGER_ENDS[style.integers], shape)
+            scatters = all(u.node.op_type.startswith("Scatter") and u.place for u in self._uses)
+            least = -2 if scatters and is_signed else int(self._is_single)
+            return generator.integers(least, _INTEGER_ENDS[style.integers], shape)
         # Zeros and ones in ascending order are valid indices, masks and offsets alike.
         return np.sort(generator.integers(0, 2, shape)) if shape else 1
 
