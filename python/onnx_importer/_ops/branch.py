@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+from onnx import TensorProto as T
+
+from onnx_importer._backends.targets import IREE_AND_LINALG
 from onnx_importer._infer.sweep import outside_of
 from onnx_importer._infer.trial import users_accept
 from onnx_importer._ir.nodes import Graph
-from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._ir.types import TensorType, innermost, join, without_symbols
+from onnx_importer._ops.loop.parts import VIEWS, counted_loop
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
 from onnx_importer._rewrite.forms import form, untyped
-from onnx_importer._rewrite.rules import Results, canonicalization, decomposition
+from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
+
+_MOST_ELEMENTS = 1 << 40
 
 
 @decomposition(op.If, since=1)
@@ -62,6 +70,78 @@ def if_as_usable_branch(
     return b.inline(usable[0])
 
 
+def _is_handed_through(result: Tensor, branch: Graph) -> bool:
+    """Tell whether a branch gives the buffer of a value that was computed before it."""
+    node = result.value.producer
+    while node is not None and node.graph is branch and node.is_op(*VIEWS):
+        node = None if (x := node.input(0)) is None else x.producer
+    return node is not None and node.graph is not branch and not node.is_op("Constant")
+
+
+def _misplaced_results(n: NodeView) -> list[int]:
+    """IREE lays a branch's results out in one buffer, at aligned offsets.
+
+    If it knows no bound for a size, it knows nothing of the offsets behind it, and takes the other
+    branch's for them. It also frees an If's results, even one that was handed through.
+    """
+    branches = n.node.subgraphs.values()
+    return [
+        index
+        for index, y in enumerate(n.outputs)
+        if y is not None
+        and isinstance(y.type, TensorType)
+        and (
+            (len(n.results) > 1 and not y.is_static)
+            or any(_is_handed_through(n.builder.tensors(g.outputs)[index], g) for g in branches)
+        )
+    ]
+
+
+def _bounded_copy(b: Builder, x: Tensor) -> Tensor:
+    count = product(extents := x.extents())
+    flat = x.reshape([count])
+    copy = flat.take(b.arange(count), 0) if x.is_static else flat.slice(0, 0, _MOST_ELEMENTS)
+    return copy.reshape(extents)
+
+
+@workaround(
+    op.If,
+    when=lambda n: bool(_misplaced_results(n)),
+    seen_in=IREE_AND_LINALG,
+    wrong="a result is read at its offset in the other branch, or is freed twice",
+)
+def if_result_buffers(b: Builder, cond: Tensor, **branches: Graph) -> Results:
+    copied = _misplaced_results(b.node)
+
+    def again(branch: Graph) -> list[Tensor]:
+        return [_bounded_copy(b, y) if i in copied else y for i, y in enumerate(b.inline(branch))]
+
+    graphs = {name: b.subgraph([], partial(again, graph)) for name, graph in branches.items()}
+    return b.ops(len(b.node.outputs), "If", cond, **graphs)
+
+
+@workaround(
+    op.If,
+    when=lambda n: n.is_repeated and not all(y.is_static for y in n.results),
+    seen_in=IREE_AND_LINALG,
+    fails="the dynamic size of an If's result is lost inside a Loop",
+)
+def if_dynamic_in_loop(
+    b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
+) -> Results:
+    """Each branch becomes a Loop of one iteration or none."""
+    pairs = zip(then_branch.outputs, else_branch.outputs, strict=True)
+    vague = [without_symbols(join(first.type, second.type)) for first, second in pairs]
+    state = [
+        b.full([size if isinstance(size, int) else 1 for size in shape or ()], 0, dtype)
+        for dtype, shape in map(innermost, vague)
+    ]
+    for branch, runs in ((then_branch, cond.scalar()), (else_branch, ~cond.scalar())):
+        step = partial(lambda graph, *_: b.inline(graph), branch)
+        state = counted_loop(b, runs.cast(T.INT64), state, vague, step)
+    return state
+
+
 FORMS = [
     form(
         op.If,
@@ -72,4 +152,11 @@ FORMS = [
         },
     )
 ]
-RULES = [if_as_usable_branch, if_as_its_branch, if_differing_branches, if_with_scalar_condition]
+RULES = [
+    if_as_usable_branch,
+    if_as_its_branch,
+    if_differing_branches,
+    if_with_scalar_condition,
+    if_dynamic_in_loop,
+    if_result_buffers,
+]

@@ -36,6 +36,7 @@ ENTRIES = [
             clip_vision_model yolos detr
             wav2vec2 wav2vec2-conformer sew data2vec-audio speech_to_text
             audio-spectrogram-transformer
+            rwkv cvt funnel blenderbot unispeech
         """,
         dynamo="""
             bert modernbert roberta deberta-v2 fnet
@@ -45,6 +46,7 @@ ENTRIES = [
             convnext dinov2 resnet mobilevitv2 segformer siglip_vision_model swin
             conditional_detr
             wav2vec2 whisper
+            nemotron ijepa mamba
         """,
         opset23="gpt2 vit",
     ),
@@ -76,7 +78,24 @@ ENTRIES = [
         script="conditional_unet vae_decoder",
         dynamo="conditional_unet vae_encoder dit",
     ),
-    *_entries("keras_models", tf2onnx="mobilenet_v3 separable_unet bilstm gru text_cnn attention"),
+    *_entries(
+        "detectors",
+        script="fasterrcnn maskrcnn keypointrcnn retinanet fcos ssd lraspp shufflenet squeezenet",
+    ),
+    *_entries(
+        "generation",
+        script="greedy_decoder beam_decoder transducer length_regulator overlap_add",
+        dynamo="spectral_mask",
+    ),
+    *_entries(
+        "keras_models",
+        tf2onnx="""
+            mobilenet_v3 separable_unet bilstm gru text_cnn attention
+            conv_lstm masked_rnn video_cnn densenet
+        """,
+    ),
+    *_entries("jax_models", jax2onnx="mixer scan_rnn fixed_point message_passing jax_cnn routed_mlp"),
+    *_entries("pretrained", nbits="flan-t5-small", dynamic_int8="whisper-tiny"),
     *_entries(
         "classical",
         skl2onnx="""

@@ -9,11 +9,14 @@ from onnx import helper
 from onnx_importer._check.reduce.case import Case, key_of, operands_of
 from onnx_importer._check.reduce.values import Values
 from onnx_importer._ir import types
-from onnx_importer._ir.proto.graphs import replace_all, subgraphs, walk_graphs
+from onnx_importer._ir.proto.graphs import node_name, replace_all, subgraphs, walk_graphs, walk_nodes
 
 
-def cut(case: Case, keys: Collection[str], values: Values) -> Case:
-    """Remove nodes at any depth. What they made is fed in, and what they read is returned."""
+def cut(case: Case, keys: Collection[str], values: Values, hides: bool = False) -> Case:
+    """Remove nodes at any depth. What they made is fed in, and what they read is returned.
+
+    An output is compiled otherwise than an inner value. `hides` keeps those in that have a user.
+    """
     used, keys = case.names_in_use(), set(keys)
     for node in reversed(case.nodes()):
         if not all(values.is_tensor(name) for name in node.output if name in used):
@@ -24,11 +27,30 @@ def cut(case: Case, keys: Collection[str], values: Values) -> Case:
     for graph in reversed(list(walk_graphs(case.graph))):
         replace_all(graph.node, [node for node in graph.node if key_of(node) not in keys])
 
+    if hides:
+        read -= {name for node in case.nodes() for name in node.input}
     returned = read | {value.name for value in case.graph.output}
     case.set_outputs([name for n in case.graph.node for name in n.output if name in returned])
     _return_own_values(case)
     values.supply(case, made & case.prune().names_in_use())
     return case
+
+
+def far_from(case: Case, names: Collection[str], steps: int) -> list[str]:
+    """Return the keys of the nodes that lie over so many steps from those of these names.
+
+    A step leads to the maker of an operand or the user of a result. An If or Loop that holds a
+    near node is near too.
+    """
+    nodes = case.nodes()
+    near = [node for node in nodes if node_name(node) in names]
+    for _ in range(steps):
+        made = {name for node in near for name in node.output if name}
+        read = {name for node in near for name in node.input if name}
+        near += [n for n in nodes if made.intersection(n.input) or read.intersection(n.output)]
+        near = list({key_of(node): node for node in near}.values())
+    keys = set(map(key_of, near))
+    return [key_of(node) for node in nodes if keys.isdisjoint(map(key_of, walk_nodes([node])))]
 
 
 def bypass(case: Case, keys: Collection[str], values: Values) -> Case:

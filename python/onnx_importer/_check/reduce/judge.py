@@ -27,6 +27,7 @@ from onnx_importer._support.results import Stage
 
 _Result = TypeVar("_Result")
 _CLEARLY = 20  # times the tolerance
+_PHASES = ("input", "stream", "end")
 
 
 class TimeIsUpError(Exception):
@@ -39,7 +40,7 @@ class Failure(NamedTuple):
     cause: str  # the message without what changes as the model shrinks
     warnings: frozenset[str]
     stage: Stage
-    node: str | None = None
+    suspects: tuple[tuple[str, ...], ...] = ()  # groups of nodes' names, the likeliest first
 
     def is_like(self, first: Failure) -> bool:
         """A new warning means a new fault, and a clear error must not dwindle to rounding."""
@@ -62,6 +63,7 @@ class Judge:
         self._deadline = time.monotonic() + (time_limit or float("inf"))
         self._runner = Runner(options.target, store.directory, checks, BASE_SECONDS)
         self._last: tuple[bytes, Imported] | None = None  # which the runner has compiled
+        self._last_phase: str | None = None  # of iree-compile, if no case need run
         self.may_be_rounding = False  # an output of the last case lies behind one
         self.base_seconds = BASE_SECONDS  # before the smallest model counts as hung
 
@@ -85,20 +87,37 @@ class Judge:
         """Raises OnnxImportError if the case does not import."""
         _declare_outputs(case, expected)
         imported = self._to_compile(case)
-        warnings = frozenset(d.code for d in imported.report.diagnostics if d.severity == "warning")
+        warned = [item for item in imported.report.diagnostics if item.severity == "warning"]
+        warnings, suspects = frozenset(d.code for d in warned), tuple(d.nodes for d in warned)
         try:
+            if self._last_phase is not None:
+                flags = [f"--compile-to={self._last_phase}"]
+                self._in_time(case, lambda: self._runner.compile(imported, case.feeds, flags=flags))
+                return None
             actual = self._in_time(case, lambda: self._runner.actual(imported, case.feeds))
         except OnnxImportError as error:
             if error.code not in BACK_END_FAILURES:
                 raise
-            node = error.node if isinstance(error, CompileError) else None
-            message = str(error)
-            return Failure(error.code, message, _cause(message), warnings, self._runner.stage, node)
+            if isinstance(error, CompileError) and error.node is not None:
+                suspects = ((error.node,), *suspects)
+            message, stage = str(error), self._runner.stage
+            return Failure(error.code, message, _cause(message), warnings, stage, suspects)
         roundings = Roundings(imported.model, self._checks)
         names = [value.name for value in case.graph.output]
         self.may_be_rounding = any(map(roundings.cause, names))
         allowed = [roundings.tolerance(n)._replace(usual=case.usual.get(n, 0)) for n in names]
-        return _mismatch(case, actual, expected, allowed, warnings)
+        found = _mismatch(case, actual, expected, allowed, warnings)
+        return found and found._replace(suspects=suspects)
+
+    def stop_where_it_fails(self, case: Case, first: Failure) -> None:
+        """From now on, end each compile after the phase in which this one fails."""
+        if first.code != "compile-failed":
+            return
+        expected = self.expected(case)
+        for phase in _PHASES:
+            self._last_phase = phase
+            if phase == _PHASES[-1] or self.failure(case, expected) is not None:
+                return
 
     def _to_compile(self, case: Case) -> Imported:
         """One model on several sets of inputs is compiled once."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 
 from onnx_importer._check.reduce import control_flow, cuts, seeding, sizes
 from onnx_importer._check.reduce.case import Case, key_of
@@ -16,6 +17,7 @@ from onnx_importer._support.errors import OnnxImportError
 
 _Edit = Callable[[Case], Case]
 _SEEDS = 2
+_STEPS = (0, 1, 2, 3, 5, 8, 13)
 # Once one compile has shown the machine's speed, a hang need not be waited for as long.
 _BASE_SECONDS = 15
 
@@ -35,7 +37,8 @@ class Reduction:
     def run(self) -> None:
         self._judge.base_seconds = _BASE_SECONDS
         self._try("pruned", Case.prune, always=True)
-        self._cut_to_blamed_node()
+        self._judge.stop_where_it_fails(self.best, self.failure)
+        self._cut_to_suspects()
         before = None
         while before is not self.best:
             before = self.best
@@ -43,18 +46,21 @@ class Reduction:
         self._shrink()
         self._seed()
 
-    def _cut_to_blamed_node(self) -> None:
-        nodes = self.best.graph.node
-        others = [key_of(node) for node in nodes if node_name(node) != self.failure.node]
-        if len(others) < len(nodes):
-            self._try("cut", lambda case: cuts.cut(case, others, self._known()))
+    def _cut_to_suspects(self) -> None:
+        """Keep only what lies round the node that the compiler blames, or those of a warning."""
+        present = set(map(node_name, self.best.nodes()))
+        suspects = [names for names in self.failure.suspects if present.intersection(names)]
+        for steps, names, hides in product(_STEPS, suspects, (True, False)):
+            far = cuts.far_from(self.best, names, steps)
+            if self._try("cut", partial(self._cut, keys=far, hides=hides)):
+                return
+
+    def _cut(self, case: Case, keys: Sequence[str], hides: bool = True) -> Case:
+        return cuts.cut(case, keys, self._known(), hides)
 
     def _remove_nodes(self) -> None:
-        self._remove(
-            "cut",
-            lambda case: [key_of(node) for node in reversed(case.graph.node)],
-            lambda case, keys: cuts.cut(case, keys, self._known()),
-        )
+        for hides in (True, False):
+            self._remove("cut", _outer_keys, partial(self._cut, hides=hides))
         self._remove(
             "dropped outputs", lambda c: [v.name for v in c.graph.output], cuts.drop_outputs
         )
@@ -69,7 +75,7 @@ class Reduction:
             lambda case: list(cuts.bypassable(case, self._known())),
             lambda case, keys: cuts.bypass(case, keys, self._known()),
         )
-        self._remove("cut inside", _inner_keys, lambda c, keys: cuts.cut(c, keys, self._known()))
+        self._remove("cut inside", _inner_keys, self._cut)
 
     def _shrink(self) -> None:
         settled: set[int] = set()
@@ -132,6 +138,10 @@ class Reduction:
 
 def _hoist(case: Case, key: str, index: int) -> Case:
     return control_flow.hoist(case, key, index).prune()
+
+
+def _outer_keys(case: Case) -> list[str]:
+    return [key_of(node) for node in reversed(case.graph.node)]
 
 
 def _inner_keys(case: Case) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -62,6 +62,7 @@ class Runner:
         feeds: Mapping[str, Array],
         written: Request | None = None,
         name: str = "module",
+        flags: Sequence[str] = (),
     ) -> None:
         """Take the files that were written where that is possible, else a copy of our own."""
         self.stage, binary = "compile", self._directory / f"{name}.vmfb"
@@ -69,7 +70,8 @@ class Runner:
         module, scopes = self._write(imported, feeds, written, name)
         binary.unlink(missing_ok=True)  # the worker may still map the last one
         with heartbeat(f"compiling the {name}", self.timeout, self._checks.progress):
-            compile_module(self._target, module, binary, self.timeout, self._checks.iree_flags)
+            flags = [*self._checks.iree_flags, *flags]
+            compile_module(self._target, module, binary, self.timeout, flags)
         self._compiled[name] = imported, scopes
 
     def actual(

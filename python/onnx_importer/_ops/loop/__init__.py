@@ -25,11 +25,7 @@ from onnx_importer._ir.operands import is_random
 from onnx_importer._ops.loop.collect import appended_pieces, run_collecting
 from onnx_importer._ops.loop.count import count_trips
 from onnx_importer._ops.loop.guard import run_guarded
-from onnx_importer._ops.loop.packing import (
-    carries_dynamic_branch,
-    loop_dynamic_state,
-    loop_nested_state,
-)
+from onnx_importer._ops.loop.packing import loop_dynamic_state, loop_nested_state
 from onnx_importer._ops.loop.parts import LoopParts
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import PLAIN, form, untyped
@@ -86,7 +82,6 @@ _PARTS = {
     "loop-condition": lambda n: not LoopParts(n).is_counted,
     "loop-collections": lambda n: LoopParts(n).collects,
     "loop-omitted-condition": lambda n: not n.has(1),
-    "loop-dynamic-branch": carries_dynamic_branch,
 }
 loop_in_chunks = loop_as_counted.tuned(
     "loop-in-chunks",

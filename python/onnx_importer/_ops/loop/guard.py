@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-
 from onnx import TensorProto as T
 
-from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.types import innermost
 from onnx_importer._ops.loop.parts import FLAG_TYPE, INDEX_TYPE, LoopParts, counted_loop
-from onnx_importer._rewrite import END, Builder, Extent, Tensor
+from onnx_importer._rewrite import END, Builder, Tensor
 
-# Without a small limit, Loops of these lengths are nested. That allows 2**32 iterations, and
-# wastes at most about a thousand after the last.
-_NESTED_TRIPS = (256, 256, 256, 256)
-_MAX_FLAT_TRIPS = sum(_NESTED_TRIPS)
-# Around a body that is this deep, fewer and longer ones keep the whole within Python's stack.
-_DEEP, _SHALLOW_TRIPS = 20, (65536, 65536)
+# Without a small limit, it runs in rounds that double in length. So it never idles for much longer
+# than it has worked.
+_ROUNDS, _MAX_FLAT_TRIPS = 32, 64
 
 
 def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
@@ -55,19 +48,17 @@ def run_guarded(b: Builder, loop: LoopParts) -> list[Tensor]:
         busy, idle = b.subgraph([], lambda: iterate(*rest)), b.subgraph([], lambda: state)
         return b.ops(len(state), "If", running, then_branch=busy, else_branch=idle)
 
-    def nest(lengths: Sequence[Extent], state: list[Tensor]) -> list[Tensor]:
-        if not lengths:
-            return iterate_if_running(state)
-        trips = state[0].where(b.as_tensor(lengths[0]), 0)
-        return counted_loop(b, trips, state, state_types, lambda _, inner: nest(lengths[1:], inner))
+    def repeat(trips: Tensor, state: list[Tensor]) -> list[Tensor]:
+        trips = state[0].where(trips, 0)
+        return counted_loop(b, trips, state, state_types, lambda _, s: iterate_if_running(s))
 
     starts = limit > 0 if loop.condition is None else (limit > 0) & loop.condition.scalar()
-    lengths = _NESTED_TRIPS if _depth(loop.body) < _DEEP else _SHALLOW_TRIPS
-    running, *results = nest([limit] if is_flat else lengths, [starts, b.const(0), *initial])
-    if not (limit.is_known and limit.as_int() <= math.prod(lengths)):
-        b.assert_true(~running, f"it has not ended after {math.prod(lengths):,} iterations")
+    first = [starts, b.const(0), *initial]
+    if is_flat:
+        return repeat(limit, first)[1:]
+    running, *results = counted_loop(
+        b, _ROUNDS, first, state_types, lambda _, state: repeat(state[1] + 1, state)
+    )
+    if not (limit.is_known and limit.as_int() < 2**_ROUNDS):
+        b.assert_true(~running, f"it has not ended after {2**_ROUNDS - 1:,} iterations")
     return results
-
-
-def _depth(graph: Graph) -> int:
-    return max((1 + _depth(g) for node in graph.nodes for g in node.subgraphs.values()), default=0)

@@ -16,7 +16,7 @@ from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
-from onnx_importer._ops.loop.parts import LoopParts, counted_loop
+from onnx_importer._ops.loop.parts import VIEWS, LoopParts, counted_loop
 from onnx_importer._rewrite import (
     END,
     Builder,
@@ -30,11 +30,7 @@ from onnx_importer._rewrite import (
 from onnx_importer._rewrite.rules import Results, workaround
 
 _LIMB = 1 << 22  # three of these hold an int64, and a float holds each exactly
-
-
-def carries_dynamic_branch(n: NodeView) -> bool:
-    dynamic = (value for value in LoopParts(n).updated if not value.is_static)
-    return any(value.producer("If") is not None for value in dynamic)
+_NOT_READERS = ("Loop", "Shape", "Size")
 
 
 def _may_share_a_buffer(n: NodeView) -> bool:
@@ -43,8 +39,6 @@ def _may_share_a_buffer(n: NodeView) -> bool:
     So a tensor that lies behind one of dynamic size loses its offset as it enters an iteration,
     and one that grows overruns its buffer.
     """
-    if carries_dynamic_branch(n):  # which does not compile, packed or not
-        return False
     loop = LoopParts(n)
     if any(None in (innermost(known).shape or ()) for known in loop.carried_types):
         return True
@@ -65,7 +59,10 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
     packing = _Packing(b, loop)
     first = packing.pack(loop.initial)
     if packing.changing:
-        first[-1] = b.concat([first[-1], b.full([_hidden_zero(b)], 0, packing.dtype)], 0)
+        # A Gather, since IREE would copy a fill into each loop, and leave one copy unscheduled.
+        first[-1] = first[-1].take(b.arange(first[-1].extent(0) + _hidden_zero(b)), 0)
+    is_read = any(_is_read(loop.carried[position]) for position in loop.dynamic_positions)
+    nothing = None if is_read else _hidden_zero(b)
 
     def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
         if not packing.changing:
@@ -78,7 +75,12 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         tensors = packing.unpack(mended(state, index < 1))
-        return packing.pack(loop.run_body(index, tensors, loop.updated))
+        new = packing.pack(loop.run_body(index, tensors, loop.updated))
+        if nothing is not None and packing.changing:
+            new[-1] = b.concat([new[-1], state[-1].slice(0, 0, nothing)], 0)
+        elif nothing is not None:
+            new[-1] = (nothing > 0).where(state[-1], new[-1])
+        return new
 
     state_types = [item.type for item in first]
     if packing.changing:
@@ -92,19 +94,26 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
     return packing.unpack(mended(final, never_ran))
 
 
-def _hands_state_to_a_loop(n: NodeView) -> bool:
-    """IREE follows sizes into a Loop only if its first and its last values both tell theirs."""
+def _is_read(tensor: Tensor) -> bool:
+    """Tell whether an operator that surely stays takes its elements."""
+    users = (user for user in tensor.users if user is not None)
+    return any(
+        _is_read(user.y) if user.op_type in VIEWS else user.op_type not in _NOT_READERS
+        for user in users
+    )
+
+
+def _may_lose_sizes(n: NodeView) -> bool:
+    """IREE follows a size through a Loop only if a kernel of the body reads that tensor."""
     loop = LoopParts(n)
-    handed = (loop.carried[position] for position in loop.dynamic_positions)
-    users = (user for tensor in handed for user in tensor.users if user is not None)
-    return any(user.op_type == "Loop" for user in users) and not carries_dynamic_branch(n)
+    return not all(_is_read(loop.carried[position]) for position in loop.dynamic_positions)
 
 
 @workaround(
     op.Loop,
-    when=_hands_state_to_a_loop,
+    when=_may_lose_sizes,
     seen_in=IREE,
-    fails="a dynamic size is lost between two Loops that carry one tensor",
+    fails="a dynamic size is lost if the body only hands its tensor on",
 )
 def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     return loop_dynamic_state.apply(b)

@@ -13,6 +13,8 @@ from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, 
 
 INDEX_TYPE = TensorType(T.INT64, ())
 FLAG_TYPE = TensorType(T.BOOL, ())
+# A compiler may find that these leave their first operand's buffer as it is.
+VIEWS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
 
 class LoopParts:

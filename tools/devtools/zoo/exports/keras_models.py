@@ -43,6 +43,29 @@ def _mobilenet(image: Any) -> Any:
     return keras.applications.MobileNetV3Small((64, 64, 3), **settings)(image)
 
 
+def _conv_lstm(video: Any) -> Any:
+    return layers.Conv2D(2, 1)(layers.ConvLSTM2D(4, 3, padding="same")(video))
+
+
+def _masked_rnn(words: Any) -> Any:
+    return layers.Dense(4)(layers.SimpleRNN(10)(layers.Embedding(96, 8, mask_zero=True)(words)))
+
+
+def _video_cnn(video: Any) -> Any:
+    x = layers.MaxPooling3D(2)(layers.Conv3D(6, 3, padding="same", activation="selu")(video))
+    x = layers.GroupNormalization(2)(layers.Conv3D(8, 3, 2, "same")(x))
+    return layers.Dense(5)(layers.GlobalAveragePooling3D()(x))
+
+
+def _densenet(image: Any) -> Any:
+    for _ in range(2):
+        for _ in range(3):
+            new = layers.Conv2D(4, 3, padding="same")(layers.ReLU()(layers.BatchNormalization()(image)))
+            image = layers.Concatenate()([image, new])
+        image = layers.AveragePooling2D(2)(layers.Conv2D(8, 1)(image))
+    return layers.GlobalMaxPooling2D()(image)
+
+
 _MODELS: dict[str, tuple[Any, tuple[int | None, ...], str]] = {
     "mobilenet_v3": (_mobilenet, (64, 64, 3), "float32"),
     "separable_unet": (_separable_unet, (None, None, 3), "float32"),
@@ -50,6 +73,10 @@ _MODELS: dict[str, tuple[Any, tuple[int | None, ...], str]] = {
     "gru": (lambda series: layers.GRU(10)(series), (None, 8), "float32"),
     "text_cnn": (_text_cnn, (None,), "int32"),
     "attention": (_attention, (None, 8), "float32"),
+    "conv_lstm": (_conv_lstm, (None, 8, 8, 3), "float32"),
+    "masked_rnn": (_masked_rnn, (None,), "int32"),
+    "video_cnn": (_video_cnn, (None, 8, 8, 3), "float32"),
+    "densenet": (_densenet, (None, None, 3), "float32"),
 }
 
 

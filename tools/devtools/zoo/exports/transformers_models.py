@@ -33,6 +33,10 @@ _DETR = {"use_timm_backbone": False, "use_pretrained_backbone": False, "backbone
 _PARTICULARS: dict[str, dict[str, Any]] = {
     "audio-spectrogram-transformer": {"max_length": 56, "num_mel_bins": 36},
     "bit": {"num_groups": 4, "hidden_sizes": [32, 32, 64, 64]},
+    "cvt": {"embed_dim": [16, 24, 32], "depth": [1, 2, 3], "num_heads": [1, 2, 4]},
+    "nemotron": {"num_key_value_heads": 2},
+    "funnel": {"block_sizes": [1, 1], "d_head": 16, "d_inner": 96, "architectures": ["FunnelModel"]},
+    "rwkv": {"attention_hidden_size": 64},
     "efficientnet": {"width_coefficient": 0.25, "depth_coefficient": 0.2, "hidden_dim": 320},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
     "mobilenet_v1": {"depth_multiplier": 0.25},
@@ -96,6 +100,8 @@ def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
     config.use_cache = False
     network = transformers.AutoModel.from_config(config)
     sets = [_inputs(network, 2, 11), _inputs(network, 3, 18)]
-    if architecture == "fnet":  # it takes no mask
+    if architecture in ("rwkv", "mamba", "funnel"):  # their exports hold for one length
+        sets = [_inputs(network, 2, 7), _inputs(network, 3, 7)]
+    if architecture in ("fnet", "rwkv"):  # they take no mask
         sets = [{"input_ids": feeds["input_ids"]} for feeds in sets]
     return torch_export.export(_Positional(network, list(sets[0])), variant, path, sets)
