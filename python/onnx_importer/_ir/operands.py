@@ -73,3 +73,8 @@ def value_operands(node: Node) -> list[Value]:
     if positions is None or node.domain:
         return []
     return [value for i in positions if (value := node.input(i)) is not None]
+
+
+def is_while_loop(node: Node) -> bool:
+    """Tell whether a rule has made a Loop that only its condition ends, and that has no index."""
+    return node.is_op("Loop") and (count := node.output(0)) is not None and count.is_vouched

@@ -5,14 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from onnx import TensorProto as T
-
 from onnx_importer._backends.targets import IREE_AND_LINALG
 from onnx_importer._infer.sweep import outside_of
 from onnx_importer._infer.trial import users_accept
 from onnx_importer._ir.nodes import Graph
-from onnx_importer._ir.types import TensorType, innermost, join, without_symbols
-from onnx_importer._ops.loop.parts import VIEWS, counted_loop
+from onnx_importer._ir.types import TensorType
+from onnx_importer._ops.loop.parts import VIEWS
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
 from onnx_importer._rewrite.forms import form, untyped
 from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
@@ -120,28 +118,6 @@ def if_result_buffers(b: Builder, cond: Tensor, **branches: Graph) -> Results:
     return b.ops(len(b.node.outputs), "If", cond, **graphs)
 
 
-@workaround(
-    op.If,
-    when=lambda n: n.is_repeated and not all(y.is_static for y in n.results),
-    seen_in=IREE_AND_LINALG,
-    fails="the dynamic size of an If's result is lost inside a Loop",
-)
-def if_dynamic_in_loop(
-    b: Builder, cond: Tensor, *, then_branch: Graph, else_branch: Graph
-) -> Results:
-    """Each branch becomes a Loop of one iteration or none."""
-    pairs = zip(then_branch.outputs, else_branch.outputs, strict=True)
-    vague = [without_symbols(join(first.type, second.type)) for first, second in pairs]
-    state = [
-        b.full([size if isinstance(size, int) else 1 for size in shape or ()], 0, dtype)
-        for dtype, shape in map(innermost, vague)
-    ]
-    for branch, runs in ((then_branch, cond.scalar()), (else_branch, ~cond.scalar())):
-        step = partial(lambda graph, *_: b.inline(graph), branch)
-        state = counted_loop(b, runs.cast(T.INT64), state, vague, step)
-    return state
-
-
 FORMS = [
     form(
         op.If,
@@ -157,6 +133,5 @@ RULES = [
     if_as_its_branch,
     if_differing_branches,
     if_with_scalar_condition,
-    if_dynamic_in_loop,
     if_result_buffers,
 ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir.operands import OPEN_ENDS
 from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, per_axis
 from onnx_importer._ops.reshape import VIEWS
@@ -127,6 +127,24 @@ def slice_as_gather(
     return result
 
 
+def _strides_to_vague_length(n: NodeView) -> bool:
+    if not _is_strided(n) or not n.has(3):
+        return False
+    steps = zip(n.operand(3).ints(), n.operand(4).ints(), strict=True)
+    lengths = (n.y.shape[axis] for axis, step in steps if step != 1)
+    return any(not isinstance(length, int) or length == 1 for length in lengths)
+
+
+@workaround(
+    op.Slice,
+    when=_strides_to_vague_length,
+    seen_in=IREE,
+    fails="a kernel loses the stride of an axis whose length is dynamic or 1",
+)
+def slice_stride_lost(b: Builder, *operands: Tensor | None) -> Results:
+    return slice_as_gather.apply(b)
+
+
 def _column_axes(whole: Tensor, part: Tensor) -> list[int]:
     """Return the axes, but the first, along which the part is a single one of several entries."""
     return [i for i in range(1, whole.rank) if part.shape[i] == 1 and whole.shape[i] != 1]
@@ -226,4 +244,5 @@ RULES = [
     slice_with_axes,
     slice_as_gather,
     column_read_by_index,
+    slice_stride_lost,
 ]

@@ -1,18 +1,9 @@
-"""Any Loop, as one that runs a counted number of times and carries only tensors.
+"""Any Loop, in one of the two forms that lower rightly. Both carry only tensors.
 
-    before                                after
-    ------                                -----
-    state = initial                       trips = ...            1. count, or 2. guard
-    for i in range(limit):                state, rows = initial, empty
-        if not condition: break           for i in range(trips):                3. collect
-        condition, state, piece = body()      _, state, piece = body()
-        pieces.append(piece)                  rows = append(rows, piece)
-
-1. `count` works the number of iterations out in advance, where the condition has a simple form.
-2. Otherwise `guard` runs the Loop with its condition as one more carried value, and idles once
-   that is false. If the Loop collects nothing, this run is the result. If it does, the run only
-   counts, since a tensor cannot grow under a guard.
-3. `collect` turns scan outputs, and sequences that are only appended to, into carried tensors.
+1. If `count` can work the number of iterations out in advance, it runs just so often, and has no
+   condition. Otherwise it has only a condition, and carries its own count: see `while_loop`.
+2. `collect` turns scan outputs, and sequences that are only appended to, into carried tensors.
+3. `packing` keeps IREE from losing those of dynamic size.
 """
 
 from __future__ import annotations
@@ -20,34 +11,53 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._backends.support import Cell, Outcome
+from onnx_importer._backends.targets import IREE_AND_LINALG
 from onnx_importer._ir.nodes import Graph
-from onnx_importer._ir.operands import is_random
-from onnx_importer._ops.loop.collect import appended_pieces, run_collecting
+from onnx_importer._ops.loop.collect import run_collecting
 from onnx_importer._ops.loop.count import count_trips
-from onnx_importer._ops.loop.guard import run_guarded
-from onnx_importer._ops.loop.packing import loop_dynamic_state, loop_nested_state
-from onnx_importer._ops.loop.parts import LoopParts
+from onnx_importer._ops.loop.packing import loop_dynamic_state
+from onnx_importer._ops.loop.parts import VIEWS, LoopParts
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import PLAIN, form, untyped
-from onnx_importer._rewrite.rules import Results, decomposition
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
-def _is_more_than_counted(n: NodeView) -> bool:
-    return LoopParts(n).collects or not LoopParts(n).is_counted
+def _has_other_ends(n: NodeView) -> bool:
+    return not (LoopParts(n).is_counted or LoopParts(n).is_while)
 
 
-@decomposition(op.Loop, when=_is_more_than_counted)
+@decomposition(op.Loop, when=lambda n: LoopParts(n).collects or _has_other_ends(n))
 def loop_as_counted(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     loop = LoopParts(b.node)
-    appended = appended_pieces(loop)
-    trips = count_trips(b, loop)
-    if trips is None:
-        if loop.collects and any(map(is_random, body.walk())):
-            raise DeclinedError("its body is random, so a first run cannot count its iterations")
-        trips, *finals = run_guarded(b, loop)
-        if not loop.collects:
-            return finals
-    return run_collecting(b, loop, trips, appended)
+    return run_collecting(b, loop, count_trips(b, loop))
+
+
+def _loses_sizes(n: NodeView) -> bool:
+    """IREE follows a size through a counted Loop only if a kernel of the body reads that tensor.
+
+    Nor does it look for the sizes of an If's or another Loop's results in there.
+    """
+    loop = LoopParts(n)
+    if loop.collects or not loop.is_counted:
+        return False
+    inner = map(n.builder.view, (node for node in loop.body.walk() if node.subgraphs))
+    return not all(_is_read(loop.carried[position]) for position in loop.dynamic_positions) or any(
+        not all(y.is_static for y in x.results) and (x.op_type == "If" or LoopParts(x).is_while)
+        for x in inner
+    )
+
+
+def _is_read(tensor: Tensor) -> bool:
+    return any(
+        _is_read(user.y) if user.op_type in VIEWS else user.op_type not in ("Loop", "Shape", "Size")
+        for user in tensor.users
+        if user is not None
+    )
+
+
+@workaround(op.Loop, when=_loses_sizes, seen_in=IREE_AND_LINALG, fails="a dynamic size is lost")
+def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
+    return run_collecting(b, LoopParts(b.node), None)
 
 
 def _has_no_loops(n: NodeView) -> bool:
@@ -79,7 +89,7 @@ def loop_with_condition(
 
 
 _PARTS = {
-    "loop-condition": lambda n: not LoopParts(n).is_counted,
+    "loop-condition": _has_other_ends,
     "loop-collections": lambda n: LoopParts(n).collects,
     "loop-omitted-condition": lambda n: not n.has(1),
 }
@@ -91,8 +101,8 @@ loop_in_chunks = loop_as_counted.tuned(
 FORMS = [form(op.Loop, apart=_PARTS, typed_by=untyped)]
 RULES = [
     loop_in_chunks,
-    loop_dynamic_state,
     loop_nested_state,
+    loop_dynamic_state,
     loop_unrolled,
     loop_as_counted,
     loop_with_condition,

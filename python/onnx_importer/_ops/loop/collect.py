@@ -1,16 +1,17 @@
-"""Step 3: scan outputs, and sequences that gain one element each time, as carried tensors."""
+"""Scan outputs, and sequences that gain one element each time, as carried tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from onnx_importer._ir.types import ValueType
 from onnx_importer._ops.loop.accumulators import Accumulator, Growing, Rows
-from onnx_importer._ops.loop.parts import LoopParts, counted_loop
+from onnx_importer._ops.loop.parts import FLAG_TYPE, LoopParts, Step, counted_loop, while_loop
 from onnx_importer._ops.sequence import elements
-from onnx_importer._rewrite import Builder, DeclinedError, Tensor, UnknownError
+from onnx_importer._rewrite import END, Builder, DeclinedError, Tensor, UnknownError
 
 
 class Collected(NamedTuple):
@@ -21,39 +22,52 @@ class Collected(NamedTuple):
 # A back end copies all that a Loop carries in each iteration. So a long Loop is run in chunks, and
 # only the rows of one chunk are copied that often.
 _CHUNK, _LONG = 64, 256
-_Step = Callable[[Tensor, list[Tensor]], list[Tensor]]  # gives the new state, then the pieces
 
 
-def run_collecting(
-    b: Builder, loop: LoopParts, trips: Tensor, appended: dict[int, Collected]
-) -> list[Tensor]:
-    """Return all the Loop's results."""
-    plain, carried_types = loop.tensor_positions, loop.carried_types
+def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Tensor]:
+    """Return all the Loop's results. Without a number of trips, its condition ends it."""
+    plain, carried_types, appended = loop.tensor_positions, loop.carried_types, _appended_to(loop)
     prefixes = {position: elements(b, loop.initial[position]) for position in appended}
     collected = [*appended.values(), *map(Collected, loop.scanned)]
     initial, state_types = [loop.initial[i] for i in plain], [carried_types[i] for i in plain]
+    wanted = [*(loop.updated[i] for i in plain), *(item.piece for item in collected)]
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
-        wanted = [*(loop.updated[i] for i in plain), *(item.piece for item in collected)]
         return loop.run_body(index, loop.with_sequences(state), wanted)
 
-    def run(count: Tensor, first: list[Tensor], body: _Step) -> list[Tensor]:
+    def run(count: Tensor | None, first: list[Tensor], body: Step) -> list[Tensor]:
         accumulators = [_accumulator(b, count, item) for item in collected]
-        return _accumulating_loop(b, count, first, state_types, accumulators, body)
+        own_types = [FLAG_TYPE] * (count is None) + state_types
+        return _accumulating_loop(b, count, first, own_types, accumulators, body)
 
-    def chunk(index: Tensor, state: list[Tensor]) -> list[Tensor]:
-        start = index * _CHUNK
-        return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
+    def is_below_limit(count: Tensor) -> Tensor:
+        return count < (END if loop.limit is None else loop.limit.scalar())
 
-    if b.device is None:
-        final = run(trips, initial, step)
-    elif _is_chunked(loop, trips):
+    def tested_step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        given = loop.with_sequences(state[1:])
+        condition, *new = loop.run_body(index, given, [loop.condition_out, *wanted])
+        return [condition.scalar() & is_below_limit(index + 1), *new]
+
+    def in_chunks(trips: Tensor) -> list[Tensor]:
+        def chunk(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+            start = index * _CHUNK
+            return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
+
         joins = [Growing(b, item.piece, item.axis, takes_rows=True) for item in collected]
-        final = _accumulating_loop(
-            b, (trips + _CHUNK - 1) // _CHUNK, initial, state_types, joins, chunk
-        )
-    else:  # Once its body is legal, more of its sizes may be static.
-        raise DeclinedError("it gains nothing from chunks")
+        chunks = (trips + _CHUNK - 1) // _CHUNK
+        return _accumulating_loop(b, chunks, initial, state_types, joins, chunk)
+
+    if b.device is not None:
+        if trips is None or not _is_chunked(loop, trips):
+            # Once its body is legal, more of its sizes may be static.
+            raise DeclinedError("it gains nothing from chunks")
+        final = in_chunks(trips)
+    elif trips is None:
+        starts = is_below_limit(b.const(0))
+        starts = starts if loop.condition is None else starts & loop.condition.scalar()
+        final = run(None, [starts, *initial], tested_step)[1:]
+    else:
+        final = run(trips, initial, step)
     joined = final[len(plain) :]
     results = dict(zip(plain, final, strict=False))
     for (position, item), whole in zip(appended.items(), joined, strict=False):
@@ -73,13 +87,13 @@ def _is_chunked(loop: LoopParts, trips: Tensor) -> bool:
 
 def _accumulating_loop(
     b: Builder,
-    trips: Tensor,
+    trips: Tensor | None,
     initial: list[Tensor],
     state_types: list[ValueType],
     accumulators: Sequence[Accumulator],
-    body: _Step,
+    body: Step,
 ) -> list[Tensor]:
-    """The state is the Loop's own tensors, then each accumulator's."""
+    """The state is the Loop's own tensors, then each accumulator's. `body` adds the pieces."""
     own = len(initial)
 
     def split(state: Sequence[Tensor]) -> list[list[Tensor]]:
@@ -88,14 +102,13 @@ def _accumulating_loop(
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         results = body(index, state[:own])
-        new, pieces = results[:own], results[own:]
+        new, pieces = [*results[:own]], results[own:]
         for item, part, piece in zip(accumulators, split(state), pieces, strict=True):
             new += item.append(part, piece, index)
         return new
 
-    final = counted_loop(
-        b,
-        trips,
+    repeat = partial(while_loop, b) if trips is None else partial(counted_loop, b, trips)
+    final = repeat(
         [*initial, *(tensor for item in accumulators for tensor in item.initial)],
         [*state_types, *(known for item in accumulators for known in item.types)],
         step,
@@ -104,7 +117,7 @@ def _accumulating_loop(
     return [*final[:own], *joined]
 
 
-def appended_pieces(loop: LoopParts) -> dict[int, Collected]:
+def _appended_to(loop: LoopParts) -> dict[int, Collected]:
     """Return what the body appends to each carried sequence, by position."""
     positions = sorted(set(range(len(loop.carried))) - set(loop.tensor_positions))
     return {position: _appended(loop, position) for position in positions}
@@ -136,9 +149,10 @@ def _reads(loop: LoopParts, sequence: Tensor) -> int:
     return sum(tensor.is_copy_of(sequence) for tensor in (*read, *loop.updated))
 
 
-def _accumulator(b: Builder, trips: Tensor, item: Collected) -> Accumulator:
-    if trips.is_known and trips.as_int() > 0 and item.piece.is_static and all(item.piece.sizes):
-        return Rows(b, item.piece, trips.as_int())
+def _accumulator(b: Builder, trips: Tensor | None, item: Collected) -> Accumulator:
+    count = trips.as_int() if trips is not None and trips.is_known else 0
+    if count > 0 and item.piece.is_static and all(item.piece.sizes):
+        return Rows(b, item.piece, count)
     return Growing(b, item.piece, item.axis)
 
 

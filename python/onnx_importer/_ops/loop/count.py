@@ -1,4 +1,4 @@
-"""Step 1: the number of a Loop's iterations, where it can be worked out in advance."""
+"""The number of a Loop's iterations, where it can be worked out in advance."""
 
 from __future__ import annotations
 

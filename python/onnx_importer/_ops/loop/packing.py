@@ -1,4 +1,4 @@
-"""A counted Loop again, with all its tensors of dynamic size in one vector.
+"""A Loop again, with all its tensors of dynamic size in one vector.
 
     state = [static tensors..., the shapes that may change..., the vector]
 
@@ -12,11 +12,11 @@ from collections.abc import Sequence
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND, IREE
+from onnx_importer._backends.targets import EVERY_BACKEND
 from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
-from onnx_importer._ops.loop.parts import VIEWS, LoopParts, counted_loop
+from onnx_importer._ops.loop.parts import LoopParts, counted_loop, while_loop
 from onnx_importer._rewrite import (
     END,
     Builder,
@@ -30,7 +30,6 @@ from onnx_importer._rewrite import (
 from onnx_importer._rewrite.rules import Results, workaround
 
 _LIMB = 1 << 22  # three of these hold an int64, and a float holds each exactly
-_NOT_READERS = ("Loop", "Shape", "Size")
 
 
 def _may_share_a_buffer(n: NodeView) -> bool:
@@ -54,15 +53,13 @@ def _may_share_a_buffer(n: NodeView) -> bool:
 )
 def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
     loop = LoopParts(b.node)
-    if loop.collects or not loop.is_counted:
+    if loop.collects or not (loop.is_counted or loop.is_while):
         raise DeclinedError("it has a condition or a sequence")
     packing = _Packing(b, loop)
     first = packing.pack(loop.initial)
     if packing.changing:
         # A Gather, since IREE would copy a fill into each loop, and leave one copy unscheduled.
         first[-1] = first[-1].take(b.arange(first[-1].extent(0) + _hidden_zero(b)), 0)
-    is_read = any(_is_read(loop.carried[position]) for position in loop.dynamic_positions)
-    nothing = None if is_read else _hidden_zero(b)
 
     def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
         if not packing.changing:
@@ -75,48 +72,27 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         tensors = packing.unpack(mended(state, index < 1))
-        new = packing.pack(loop.run_body(index, tensors, loop.updated))
-        if nothing is not None and packing.changing:
-            new[-1] = b.concat([new[-1], state[-1].slice(0, 0, nothing)], 0)
-        elif nothing is not None:
-            new[-1] = (nothing > 0).where(state[-1], new[-1])
-        return new
+        return packing.pack(loop.run_body(index, tensors, loop.updated))
+
+    def tested_step(count: Tensor, state: list[Tensor]) -> list[Tensor]:
+        tensors = packing.unpack(mended([count, *state[1:]], count < 1))
+        condition, *new = loop.run_body(count, tensors, [loop.condition_out, *loop.updated])
+        return [condition, *packing.pack(new)[1:]]
 
     state_types = [item.type for item in first]
     if packing.changing:
         state_types[-1] = TensorType(packing.dtype, (None,))
-    trips = b.node.x.scalar()
-    final, never_ran = counted_loop(b, trips, first, state_types, step), trips < 1
+    if loop.is_while:
+        final = while_loop(b, [b.node.operand(1), *first[1:]], state_types, tested_step)
+        never_ran = final[0] < 1
+    else:
+        trips = b.node.x.scalar()
+        final, never_ran = counted_loop(b, trips, first, state_types, step), trips < 1
     if packing.changing:
         # A test that always holds keeps the Slice of the first vector behind the Loop. Otherwise
         # IREE moves the Loop ahead of that Slice, and of values that its body reads.
         never_ran = never_ran & (final[-2].entry(0) > -1)
     return packing.unpack(mended(final, never_ran))
-
-
-def _is_read(tensor: Tensor) -> bool:
-    """Tell whether an operator that surely stays takes its elements."""
-    users = (user for user in tensor.users if user is not None)
-    return any(
-        _is_read(user.y) if user.op_type in VIEWS else user.op_type not in _NOT_READERS
-        for user in users
-    )
-
-
-def _may_lose_sizes(n: NodeView) -> bool:
-    """IREE follows a size through a Loop only if a kernel of the body reads that tensor."""
-    loop = LoopParts(n)
-    return not all(_is_read(loop.carried[position]) for position in loop.dynamic_positions)
-
-
-@workaround(
-    op.Loop,
-    when=_may_lose_sizes,
-    seen_in=IREE,
-    fails="a dynamic size is lost if the body only hands its tensor on",
-)
-def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Results:
-    return loop_dynamic_state.apply(b)
 
 
 def _hidden_zero(b: Builder) -> Tensor:

@@ -8,11 +8,14 @@ from onnx import TensorProto as T
 
 from onnx_importer._infer import is_counted
 from onnx_importer._infer.sweep import outside_of
+from onnx_importer._ir.operands import is_while_loop
 from onnx_importer._ir.types import TensorType, ValueType, Wrapper
-from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, Tensor
+from onnx_importer._rewrite import END, Builder, Extent, InvalidNodeError, NodeView, Tensor
 
 INDEX_TYPE = TensorType(T.INT64, ())
 FLAG_TYPE = TensorType(T.BOOL, ())
+_RARE_SIZE = 251
+Step = Callable[[Tensor, list[Tensor]], Sequence[Tensor]]  # from the index and the state
 # A compiler may find that these leave their first operand's buffer as it is.
 VIEWS = ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze")
 
@@ -39,6 +42,10 @@ class LoopParts:
     def is_counted(self) -> bool:
         """Whether it surely runs just as many times as its limit says."""
         return self.limit is not None and is_counted(self.node.node, self.node.builder.contents)
+
+    @property
+    def is_while(self) -> bool:
+        return is_while_loop(self.node.node)
 
     @property
     def carried_types(self) -> list[ValueType]:
@@ -84,7 +91,7 @@ def counted_loop(
     trips: Extent,
     initial: Sequence[Tensor],
     state_types: Sequence[ValueType],
-    step: Callable[[Tensor, list[Tensor]], Sequence[Tensor]],
+    step: Step,
 ) -> list[Tensor]:
     """Add a Loop whose condition is always true. `step` gives the new state, then scan outputs."""
 
@@ -93,3 +100,22 @@ def counted_loop(
 
     graph = b.subgraph([INDEX_TYPE, FLAG_TYPE, *state_types], body)
     return b.ops(len(graph.outputs) - 1, "Loop", trips, b.const(True, T.BOOL), *initial, body=graph)
+
+
+def while_loop(
+    b: Builder, initial: Sequence[Tensor], state_types: Sequence[ValueType], step: Step
+) -> list[Tensor]:
+    """Add a Loop that runs while the first tensor of its state is true. Its count takes that place.
+
+    IREE can follow the buffers only of a do-while. It makes a loop one if it can hoist the
+    allocation of some tensor, so the condition passes through one of a size that no other has.
+    """
+
+    def body(_: Tensor, running: Tensor, count: Tensor, *state: Tensor) -> list[Tensor]:
+        goes_on, *new = step(count, [b.const(True, T.BOOL), *state])
+        spread = b.arange(_RARE_SIZE).cast(T.INT32) * (goes_on & (count > -1)).cast(T.INT32)
+        return [spread.reduce("Max", [0], keep=False) > 0, count + 1, *new]
+
+    graph = b.subgraph([INDEX_TYPE, FLAG_TYPE, INDEX_TYPE, *state_types[1:]], body)
+    results = b.ops(len(initial), "Loop", END, initial[0], 0, *initial[1:], body=graph)
+    return [results[0].vouched(), *results[1:]]

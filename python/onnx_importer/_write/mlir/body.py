@@ -12,6 +12,7 @@ from onnx_importer._backends.support import lowering_name
 from onnx_importer._ir import types
 from onnx_importer._ir.attributes import Attributes
 from onnx_importer._ir.nodes import ASSERT_EQUAL, Graph, Node, Value, describe_node
+from onnx_importer._ir.operands import is_while_loop
 from onnx_importer._ir.tensors.dtypes import no_spelling
 from onnx_importer._support.errors import quote
 from onnx_importer._write.mlir.attributes import has_tensor, spell_attribute
@@ -20,7 +21,8 @@ from onnx_importer._write.mlir.placement import Placement
 from onnx_importer._write.mlir.printing import NoSpellingError, TypeAliases, assertion, text_literal
 from onnx_importer._write.mlir.resources import Resources
 
-_NONE = "!torch.none"
+_NONE, _BOOL = "!torch.none", "!torch.bool"
+_AS_BOOL = "torch.aten.Bool.Tensor {} : {} -> !torch.bool"
 _Operand = tuple[str, str]  # a name and a type
 
 
@@ -51,19 +53,22 @@ class BodyEmitter:
 
     def emit(self, graph: Graph, terminator: str, carried: Sequence[Value] = ()) -> None:
         """Emit a graph. A Loop's body yields its `carried` arguments again, after a condition."""
-        outer_none = self._defined.pop(None, None)
         for value in graph.inputs:
             if value not in self._defined:
                 self._load_parameter(value)
+        names, spelled = _lists(self._emit_block(graph, carried))
+        self.lines.append(f'"{terminator}"({names}) : ({spelled}) -> () loc(unknown)')
+
+    def _emit_block(self, graph: Graph, carried: Sequence[Value]) -> list[_Operand]:
+        outer_none = self._defined.pop(None, None)
         for value in graph.initializers:
             self._emit_constant(value, text_literal(value.name))
         for node in graph.nodes:
             self._emit_node(node)
-        names, spelled = _lists(self._carrying(graph.outputs, 1, carried))
-        self.lines.append(f'"{terminator}"({names}) : ({spelled}) -> () loc(unknown)')
         self._defined.pop(None, None)
         if outer_none is not None:
             self._defined[None] = outer_none
+        return self._carrying(graph.outputs, 1, carried)
 
     def _carrying(
         self, values: Sequence[Value | None], start: int, carried: Sequence[Value]
@@ -75,11 +80,8 @@ class BodyEmitter:
         ):
             if value is None or types.contradicts(value.type, argument.type):
                 continue
-            (name, given), wanted = operands[index], self.type_of(argument)
-            are_tensors = all(isinstance(v.type, types.TensorType) for v in (value, argument))
-            if are_tensors and given != wanted:
-                cast = f"torch.tensor_static_info_cast {name} : {given} to {wanted}"
-                operands[index] = self._add(cast, "unknown"), wanted
+            if all(isinstance(v.type, types.TensorType) for v in (value, argument)):
+                operands[index] = self._cast(operands[index], argument)
         return operands
 
     def _add(self, operation: str, location: str) -> str:
@@ -121,6 +123,9 @@ class BodyEmitter:
         if not outputs and node.operator == ASSERT_EQUAL:
             self._emit_assertion(node, location)
             return
+        if node.subgraphs and is_while_loop(node):
+            self._emit_while(node, location)
+            return
         if None in node.inputs and None not in defined:
             defined[None] = self._add("torch.constant.none", "unknown"), _NONE
         graphs: list[Graph] = []
@@ -152,6 +157,40 @@ class BodyEmitter:
             lines.append(f"^bb0({self.arguments(graph.inputs)}):")
             self.emit(graph, "torch.operator_terminator", carried)
         lines.append(f"}} loc({location})")
+
+    def _emit_while(self, node: Node, location: str) -> None:
+        """Emit torch's own loop, since no lowering of onnx.Loop honours a condition."""
+        add, (body,) = partial(self._add, location=location), node.subgraphs.values()
+        carried, name = body.inputs[2:], f"%w{len(self.lines)}"
+        limit, condition, *initial = self._carrying(node.inputs, 2, carried)
+        trips = add("torch.aten.item {} : {} -> !torch.int".format(*limit))
+        # A first condition that folds to true would make it a counted loop. This one does not fold.
+        one, zero = add("torch.constant.float 1.0"), add("torch.constant.int 0")
+        true = add(f"torch.aten.gt.float_int {one}, {zero} : !torch.float, !torch.int -> {_BOOL}")
+        first = add(_AS_BOOL.format(*condition))
+        starts = add(f"torch.aten.__and__.bool {true}, {first} : {_BOOL}, {_BOOL} -> {_BOOL}")
+        names, spelled = _lists(initial)
+        self.lines.append(
+            f"{name}:{len(initial)} = torch.prim.Loop {trips}, {starts}, init({names}) {{"
+        )
+        self.lines.append(f"^bb0({name}_i: !torch.int loc(unknown), {self.arguments(carried)}):")
+        condition, *updated = self._emit_block(body, carried)
+        goes_on = add(_AS_BOOL.format(*condition))
+        self.lines += [
+            "torch.prim.Loop.condition {}, iter({} : {}) loc(unknown)".format(
+                goes_on, *_lists(updated)
+            ),
+            f"}} : (!torch.int, {_BOOL}, {spelled}) -> ({spelled}) loc({location})",
+        ]
+        for index, value in enumerate(node.results):
+            self._defined[value] = self._cast((f"{name}#{index}", initial[index][1]), value)
+
+    def _cast(self, operand: _Operand, like: Value) -> _Operand:
+        (name, given), wanted = operand, self.type_of(like)
+        if given == wanted:
+            return operand
+        cast = f"torch.tensor_static_info_cast {name} : {given} to {wanted}"
+        return self._add(cast, "unknown"), wanted
 
     def _emit_assertion(self, node: Node, location: str) -> None:
         operands = [self._defined[value] for value in node.inputs]
