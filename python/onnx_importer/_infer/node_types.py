@@ -54,6 +54,8 @@ class NodeTypes:
         ranks.check_operands(node)
         theirs = self._schemas.infer(node)
         ours = operators.infer(node, self._contents)
+        if ours is not None and node.is_op("Einsum"):  # onnx does not broadcast its sizes
+            theirs = [TensorType(types.innermost(known).dtype, None) for known in theirs]
         found = [_merge(*pair) for pair in zip_longest(ours or (), theirs, fillvalue=UNKNOWN)]
         if ours is None and not (found and types.is_ranked(found[0])):
             others = ask_registry(node, self._contents, self._opsets, self._report)

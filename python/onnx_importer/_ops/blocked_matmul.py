@@ -68,7 +68,7 @@ def matmul_blocked_weights(b: Builder, x: Tensor, weights: Tensor) -> Tensor:
     rows = x.reshape([count, height])
     if is_number(count, 1):
         result = _with_one_row(b, rows, matrix)
-    elif isinstance(count, int) or b.node.is_repeated:
+    elif isinstance(count, int) or b.node.is_nested:
         result = _with_many_rows(rows, matrix)
     else:
         result = by_row_count(

@@ -95,11 +95,11 @@ def _misplaced_results(n: NodeView) -> list[int]:
     ]
 
 
-def _bounded_copy(b: Builder, x: Tensor) -> Tensor:
-    count = product(extents := x.extents())
-    flat = x.reshape([count])
-    copy = flat.take(b.arange(count), 0) if x.is_static else flat.slice(0, 0, _MOST_ELEMENTS)
-    return copy.reshape(extents)
+def _bounded_copy(x: Tensor) -> Tensor:
+    if x.is_static:
+        return x.gathered() if all(x.sizes) else x
+    extents = x.extents()
+    return x.reshape([product(extents)]).slice(0, 0, _MOST_ELEMENTS).reshape(extents)
 
 
 @workaround(
@@ -112,7 +112,7 @@ def if_result_buffers(b: Builder, cond: Tensor, **branches: Graph) -> Results:
     copied = _misplaced_results(b.node)
 
     def again(branch: Graph) -> list[Tensor]:
-        return [_bounded_copy(b, y) if i in copied else y for i, y in enumerate(b.inline(branch))]
+        return [_bounded_copy(y) if i in copied else y for i, y in enumerate(b.inline(branch))]
 
     graphs = {name: b.subgraph([], partial(again, graph)) for name, graph in branches.items()}
     return b.ops(len(b.node.outputs), "If", cond, **graphs)

@@ -7,7 +7,8 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE
+from onnx_importer._ir.operands import REDUCTIONS
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.tensors.layout import is_unreadable
 from onnx_importer._ops.arithmetic import are_sizes
@@ -122,6 +123,24 @@ def cast_of_sizes(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any
     return ((wide - low).apply("Mod", span) + low).cast(dtype)
 
 
+def _counts_gathered_flags(n: NodeView) -> bool:
+    if n.x.dtype != T.BOOL or not DTYPES[n.y.dtype].is_integer or n.y.is_static:
+        return False
+    logic = n.x.producer("And", "Not", "Or", "Xor")
+    is_gathered = logic is not None and any(x.producer("Gather") for x in logic.operands)
+    return is_gathered and any(user and user.op_type in REDUCTIONS for user in n.y.users)
+
+
+@workaround(
+    op.Cast,
+    when=_counts_gathered_flags,
+    seen_in=IREE,
+    fails="the reduction's kernel also returns the flags, on the stack",
+)
+def cast_of_gathered_flags(b: Builder, x: Tensor, *, to: int, **attributes: Any) -> Tensor:
+    return x.cast(T.FLOAT).cast(to)
+
+
 @decomposition(op.BitCast)
 def bit_cast_as_cast(b: Builder, x: Tensor, *, to: int) -> Tensor:
     """Between integers of one width, a Cast keeps the bits."""
@@ -193,5 +212,6 @@ RULES = [
     cast_through_int64,
     cast_by_byte_tables,
     cast_of_sizes,
+    cast_of_gathered_flags,
     bit_cast_as_cast,
 ]

@@ -197,5 +197,34 @@ def size_deduced_as_one(b: Builder, *operands: Tensor | None, **attributes: Any)
     return b.same_op(*taken.values())
 
 
+def _cut_by_data(n: NodeView) -> list[int]:
+    """Return the Slices among the operands that have a size which follows from data.
+
+    Along an inner axis, IREE copies each in a kernel, and moves the cut and its sizes in there.
+    """
+    if n.y.is_static or all(size == 1 for size in n.y.shape[: n.y.axis(n.attr("axis", 1))]):
+        return []
+    return [
+        index
+        for index, x in enumerate(n.operands)
+        if x.producer("Slice") is not None
+        and not all(
+            size is not None and all(s.origin is not None for s in sizes.symbols_in(size))
+            for size in x.shape
+        )
+    ]
+
+
+@workaround(
+    op.Concat,
+    when=lambda n: bool(_cut_by_data(n)),
+    seen_in=IREE,
+    fails="the size of a Slice is read inside the kernel that it must count the work of",
+)
+def concat_of_data_slice(b: Builder, *parts: Tensor, axis: int) -> Results:
+    cut = _cut_by_data(b.node)
+    return b.same_op(*(x.gathered() if i in cut else x for i, x in enumerate(parts)))
+
+
 FORMS = [form(op.Concat, axis=ANY, promote=True)]
-RULES = [concat_shared_beginning, size_deduced_as_one]
+RULES = [concat_shared_beginning, size_deduced_as_one, concat_of_data_slice]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto as T
 
+from onnx_importer._backends.targets import IREE_AND_LINALG
 from onnx_importer._ops.formulas.quantization import centred, quantize
 from onnx_importer._ops.formulas.windows import (
     WINDOWS,
@@ -21,7 +23,7 @@ from onnx_importer._ops.formulas.windows import (
 from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, op, product
 from onnx_importer._rewrite.binding import read_group
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import Results, decomposition
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 
 
 @decomposition(op.ConvTranspose)
@@ -239,6 +241,18 @@ def _is_odd_for_integers(n: NodeView) -> bool:
     return not _is_plain_2d(n) or (n.has(8) and not n.operand(4).is_single)
 
 
+@workaround(
+    op.Conv,
+    op.ConvTranspose,
+    when=lambda n: n.has(2) and not n.operand(2).is_static and isinstance(n.y.shape[1], int),
+    seen_in=IREE_AND_LINALG,
+    fails="a bias of dynamic size does not fit a static number of filters",
+)
+def conv_dynamic_bias(b: Builder, x: Tensor, w: Tensor, bias: Tensor, **attributes: Any) -> Results:
+    b.assert_equal(bias.extent(0), b.node.y.size(1), "it needs a bias for each filter")
+    return b.same_op(x, w, bias.take(b.arange(b.node.y.size(1)), 0))
+
+
 _CONV_PARTS = {"conv-groups": _has_unlowered_groups, "conv-single-window": leaves_input_over}
 FORMS = [
     form(op.Conv, group=ANY, apart=_CONV_PARTS, promote=True, **WINDOWS),
@@ -264,4 +278,5 @@ RULES = [
     conv_by_patches,
     col2im_by_gather,
     qlinear_conv_as_conv,
+    conv_dynamic_bias,
 ]

@@ -39,15 +39,16 @@ def _is_worth_expanding(operator: Operator, opsets: Mapping[str, int]) -> bool:
     return not operator[1].startswith(_NEVER_EXPANDED) and has_body(operator, opsets)
 
 
-def _fits_body(n: NodeView) -> bool:
+def _has_sound_body(n: NodeView) -> bool:
     """Some bodies have constants of floats, and Celu's has a vector, which a scalar would take."""
-    is_for_floats = n.op_type in ("MeanVarianceNormalization", "Shrink")
-    return n.x.dtype == T.FLOAT if is_for_floats else n.op_type != "Celu" or n.x.rank > 0
+    if n.op_type in ("MeanVarianceNormalization", "Shrink"):
+        return n.x.dtype == T.FLOAT
+    return n.op_type != "Softplus" and (n.op_type != "Celu" or n.x.rank > 0)  # the first overflows
 
 
 def _may_gain(n: NodeView) -> bool:
-    """AffineGrid's gives a Range vectors, SequenceMap's cannot lower, and Softplus's overflows."""
-    return n.op_type not in ("AffineGrid", "SequenceMap", "Softplus") and _fits_body(n)
+    """AffineGrid's gives a Range vectors, and SequenceMap's cannot lower."""
+    return n.op_type not in ("AffineGrid", "SequenceMap") and _has_sound_body(n)
 
 
 @decomposition(since=1, only_if=_is_worth_expanding, when=_may_gain)
@@ -123,6 +124,6 @@ def newer_function_body(b: Builder, *operands: Tensor | None, **attributes: Any)
 
 
 expand_functions = replace(
-    function_body, id="expand-functions", kind=Kind.CANONICALIZATION, when=_fits_body
+    function_body, id="expand-functions", kind=Kind.CANONICALIZATION, when=_has_sound_body
 )
 RULES = [expand_functions, function_body, newer_function_body]

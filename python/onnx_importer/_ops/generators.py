@@ -1,8 +1,6 @@
-"""Operators that make a tensor out of sizes, a few numbers, or chance."""
+"""Operators that make a tensor out of sizes or a few numbers."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto as T
@@ -14,7 +12,7 @@ from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import Dim
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, by_result, form
-from onnx_importer._rewrite.rules import canonicalization, decomposition, workaround
+from onnx_importer._rewrite.rules import decomposition, workaround
 from onnx_importer._rewrite.view import is_float, is_integer
 
 
@@ -133,47 +131,12 @@ def mel_matrix_by_formula(
     return weights.cast(b.node.y.dtype)
 
 
-@decomposition(op.Multinomial, neutral={"dtype": (T.INT32, T.INT64)})
-def multinomial_by_gumbel_noise(
-    b: Builder, logits: Tensor, *, sample_size: int, seed: float | None = None
-) -> Tensor:
-    scores = logits.cast(T.FLOAT).unsqueeze(1)
-    spread = scores.expand([logits.extent(0), sample_size, logits.extent(1)])
-    uniform = spread.apply("RandomUniformLike", seed=seed).clamp(1e-12, 1 - 1e-7)
-    noisy = scores - (-uniform.apply("Log")).apply("Log")
-    return noisy.apply("ArgMax", axis=2, keepdims=0).cast(b.node.y.dtype)
-
-
 @decomposition(op.ConstantOfShape, when=lambda n: n.attr("value") is not None)
 def constant_of_shape_as_expand(b: Builder, shape: Tensor, *, value: T) -> Tensor:
     if (number := to_array(value)).dtype.kind == "u":  # which must not fold to a literal
         signed = from_array(number.astype("int64"))
         return b.op("ConstantOfShape", shape, value=signed).cast(value.data_type)
     return b.op("Expand", b.const(number.reshape(()), value.data_type), shape)
-
-
-_RANDOM = (
-    op.Bernoulli,
-    op.RandomNormal,
-    op.RandomNormalLike,
-    op.RandomUniform,
-    op.RandomUniformLike,
-)
-_DISTRIBUTION: dict[str, Any] = dict.fromkeys(
-    ("dtype", "high", "low", "mean", "scale", "shape"), ANY
-)
-
-
-@canonicalization(
-    *_RANDOM,
-    when=lambda n: n.attr("seed") is not None,
-    fails="there can be no seed",
-    since=1,
-    in_place=True,
-)
-def random_seed(_: NodeView) -> dict[str, None]:
-    """No seed would give ONNX Runtime's numbers."""
-    return {"seed": None}
 
 
 def _has_other_coefficients(n: NodeView) -> bool:
@@ -204,8 +167,6 @@ FORMS = [
         typed_by=by_result,
     ),
     form(op.MelWeightMatrix, output_datatype=ANY, typed_by=by_result),
-    form(*_RANDOM, typed_by=by_result, **_DISTRIBUTION),
-    form(op.Multinomial, name="multinomial-logits", dtype=ANY, sample_size=ANY, seed=ANY),
 ]
 RULES = [
     range_by_counting,
@@ -214,7 +175,5 @@ RULES = [
     trilu_as_where,
     one_hot_by_comparison,
     mel_matrix_by_formula,
-    multinomial_by_gumbel_noise,
     constant_of_shape_as_expand,
-    random_seed,
 ]

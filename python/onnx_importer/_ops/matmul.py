@@ -48,7 +48,7 @@ def matmul_as_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
 
 def _often_has_one_row(n: NodeView) -> bool:
     """Only in a decoder is the branch worth its compile time."""
-    if not n.is_in_decoder or n.is_repeated or n.x.dtype != T.FLOAT:
+    if not n.is_in_decoder or n.is_nested or n.x.dtype != T.FLOAT:
         return False
     weights, transpose = n.operand(1), n.operand(1).producer("Transpose")
     if (weights if transpose is None else transpose.x).is_computed or not weights.is_static:

@@ -6,6 +6,8 @@ import math
 from typing import Any
 
 from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG
+from onnx_importer._ir.sizes import Expression
+from onnx_importer._ops.formulas.axes import is_zero
 from onnx_importer._ops.formulas.windows import (
     WINDOWS,
     Geometry,
@@ -18,7 +20,7 @@ from onnx_importer._ops.long_sums import HALF_SUM, LONG_SUM
 from onnx_importer._rewrite import END, Builder, NodeView, Tensor, op, product
 from onnx_importer._rewrite.binding import read_group, unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import Results, decomposition, workaround
+from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
 from onnx_importer._rewrite.view import is_float, is_integer
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}  # which operand
@@ -161,6 +163,35 @@ def strided_unit_window(
     return b.same_op(picked, *others, strides=None, auto_pad=None, ceil_mode=None)
 
 
+def _short_axes(n: NodeView) -> list[tuple[int, int]]:
+    """Return each dynamic axis with a stride, and the least size that holds a whole window."""
+    geometry = read_group(n, Geometry)
+    if geometry.pads_same or n.attr("ceil_mode", 0) or not has_dynamic_extent(n):
+        return []
+    windows = zip(geometry.windows(n.x), geometry.kernel_shape, strict=True)
+    needs = ((w.axis, w.reach(size) - w.before - w.after) for w, size in windows if w.stride > 1)
+    return [
+        (axis, least)
+        for axis, least in needs
+        if least > 1 and isinstance(n.x.shape[axis], Expression)
+        if not n.is_checked((n.x.shape[axis], least))
+    ]
+
+
+@canonicalization(
+    op.AveragePool,
+    op.LpPool,
+    op.MaxPool,
+    when=lambda n: bool(_short_axes(n)),
+    unchecked="an operand that is smaller than the window gives nothing, unlike in ONNX Runtime",
+)
+def pool_short_operand(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    for axis, least in _short_axes(b.node):
+        is_short = is_zero(x.extent(axis) // b.const(least))
+        b.assert_equal(is_short, 0, "its window is larger than its operand", (x.shape[axis], least))
+    return b.same_op(x)
+
+
 @decomposition(op.GlobalAveragePool, op.GlobalLpPool, op.GlobalMaxPool)
 def global_pool_as_reduction(b: Builder, x: Tensor, *, p: int = 2) -> Tensor:
     axes = range(2, x.rank)
@@ -229,6 +260,7 @@ RULES = [
     lp_pool_by_gather,
     max_pool_by_gather,
     max_pool_indices,
+    pool_short_operand,
     global_pool_as_reduction,
     max_unpool_as_scatter,
 ]

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from itertools import pairwise
 from typing import Any
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG
 from onnx_importer._infer.operators.layout import may_copy
 from onnx_importer._ir import sizes
 from onnx_importer._ir.types import Dim
@@ -43,6 +43,21 @@ def reshape_merged_sizes(b: Builder, data: Tensor, shape: Tensor, *, allowzero: 
     """For a result with one dynamic size, whose type then says all that the operands do."""
     flat = data.apply("Flatten", axis=0)
     return flat.reshape([size if isinstance(size, int) else -1 for size in b.node.y.shape])
+
+
+def _is_constant_of_one_free_size(n: NodeView) -> bool:
+    is_free = [not isinstance(size, int) for size in n.y.shape]
+    return sum(is_free) == 1 and n.x.source.is_literal and 0 not in (*n.x.shape, *n.y.shape)
+
+
+@workaround(
+    op.Reshape,
+    when=_is_constant_of_one_free_size,
+    seen_in=IREE_AND_LINALG,
+    fails="a constant is folded into a type of dynamic size",
+)
+def reshape_of_constant(b: Builder, data: Tensor, shape: Tensor, **attributes: Any) -> Results:
+    return data.reshape([size if isinstance(size, int) else -1 for size in b.node.y.shape])
 
 
 @decomposition(op.Squeeze, when=lambda n: n.has(1) or n.attr("axes") is not None)
@@ -267,6 +282,7 @@ RULES = [
     reshape_computed_zero,
     reshape_inferred_size,
     reshape_merged_sizes,
+    reshape_of_constant,
     squeeze_as_reshape,
     squeeze_as_gather,
     space_to_depth_as_transpose,

@@ -104,9 +104,8 @@ def _is_padded_next(n: NodeView) -> bool:
     fails="a scatter that is fused with a padding works on the stack",
 )
 def scatter_before_padding(b: Builder, *operands: Tensor, **attributes: Any) -> Tensor:
-    """A Gather is a kernel of its own."""
     result: Tensor = b.same_op(*operands)[0]
-    return result.take(b.arange(result.extent(0)), 0)
+    return result.gathered()
 
 
 @workaround(

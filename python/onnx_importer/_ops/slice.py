@@ -122,8 +122,12 @@ def slice_as_gather(
         step = b.const(1) if steps is None else steps.cast(T.INT64).entry(position)
         if step.known == 1:
             result = result.slice(axis, start, end)
+            continue
+        places = _positions(b, data.extent(axis), start, end, step)
+        if places.shape == (1,) and places.is_known:
+            result = result.slice(axis, places.as_int(), places.as_int() + 1)
         else:
-            result = result.take(_positions(b, data.extent(axis), start, end, step), axis)
+            result = result.take(places, axis)
     return result
 
 

@@ -236,6 +236,11 @@ class Tensor:
         is_listed = known is not None and known.ndim == 1 and index < len(known)
         return self.like(known[index]) if known is not None and is_listed else self.take(index, 0)
 
+    def gathered(self) -> Tensor:
+        """Return a copy in a buffer of its own, which no compiler sees through."""
+        rows = self if self.rank else self.unsqueeze(0)
+        return rows.take(self._builder.arange(rows.extent(0)) if self.rank else 0, 0)
+
     def flip(self, axis: int) -> Tensor:
         size = self.extent(axis)
         return self.take(size - 1 - self._builder.arange(size), axis)

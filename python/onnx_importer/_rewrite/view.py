@@ -50,12 +50,8 @@ class NodeView:
         return result
 
     @property
-    def is_repeated(self) -> bool:
-        """Whether it is in the body of a Loop or a Scan, at any depth."""
-        owner = self.node.graph.owner
-        while owner is not None and owner.is_op("If"):
-            owner = owner.graph.owner
-        return owner is not None
+    def is_nested(self) -> bool:
+        return self.node.graph.owner is not None
 
     @property
     def is_in_old_form(self) -> bool:

@@ -46,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--examples", metavar="N", type=int, default=1, help="show this many for each cause")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args(argv)
+    args.forms = args.forms or (0 if args.graphs else 500)
     # The children are in groups of their own, which only an unwinding parent ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A miscompiled program, or a compiler that has lost its way, may allocate without bound.

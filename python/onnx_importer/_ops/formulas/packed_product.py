@@ -36,7 +36,8 @@ class PackedMatrix(NamedTuple):
 def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix) -> Tensor:
     """Return [..., outputs] for [..., inputs]. A last block may have more inputs than x.
 
-    One row and many want different forms. For a device, and outside of a loop, the run chooses.
+    One row and many want different forms. For a device, the run chooses. Not in a subgraph:
+    IREE cannot order hundreds of Ifs within another.
     """
     outer, outputs = x.extents()[:-1], matrix.codes.size(0)
     count = product(outer)
@@ -46,7 +47,7 @@ def packed_product(b: Builder, x: Tensor, matrix: PackedMatrix) -> Tensor:
     is_large = is_large_matrix(b, outputs * matrix.inputs)
     if is_large and is_number(count, 1):
         result = with_one_row(rows, matrix)
-    elif isinstance(count, int) or not is_large or b.node.is_repeated:
+    elif isinstance(count, int) or not is_large or b.node.is_nested:
         result = with_many_rows(rows, matrix)
     else:
         result = by_row_count(

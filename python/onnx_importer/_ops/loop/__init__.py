@@ -11,8 +11,9 @@ from __future__ import annotations
 from onnx import TensorProto as T
 
 from onnx_importer._backends.support import Cell, Outcome
-from onnx_importer._backends.targets import IREE_AND_LINALG
+from onnx_importer._backends.targets import IREE, IREE_AND_LINALG
 from onnx_importer._ir.nodes import Graph
+from onnx_importer._ir.types import TensorType
 from onnx_importer._ops.loop.collect import run_collecting
 from onnx_importer._ops.loop.count import count_trips
 from onnx_importer._ops.loop.packing import loop_dynamic_state
@@ -60,6 +61,32 @@ def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Resu
     return run_collecting(b, LoopParts(b.node), None)
 
 
+def _shared_starts(n: NodeView) -> list[int]:
+    """IREE may schedule a first value's kernel with its other user, which waits for the Loop."""
+    if not LoopParts(n).is_counted:
+        return []
+    return [
+        position
+        for position, x in enumerate(n.operands[2:], 2)
+        if x.is_computed
+        and isinstance(x.type, TensorType)
+        and 0 not in x.shape
+        and x.producer("ConstantOfShape", "Expand") is None
+        and any(user and user.node is not n.node and user.node.graph is n.node.graph for user in x.users)
+    ]
+
+
+@workaround(
+    op.Loop,
+    when=lambda n: n.has(1) and bool(_shared_starts(n)),
+    seen_in=IREE,
+    fails="a first value that has another user makes a circular dependency",
+)
+def loop_shared_start(b: Builder, *operands: Tensor, body: Graph) -> Results:
+    shared = _shared_starts(b.node)
+    return b.same_op(*(x.gathered() if i in shared else x for i, x in enumerate(operands)))
+
+
 def _has_no_loops(n: NodeView) -> bool:
     """Unrolling is for a back end that lacks even the plainest Loop."""
     plainest = Cell(n.node.operator, PLAIN, (), "run-time")
@@ -103,6 +130,7 @@ RULES = [
     loop_in_chunks,
     loop_nested_state,
     loop_dynamic_state,
+    loop_shared_start,
     loop_unrolled,
     loop_as_counted,
     loop_with_condition,

@@ -188,7 +188,7 @@ def _mix(
     def of_one_token() -> Tensor:
         return mixed(rows.reshape([1, rows.extent(1)]), shares.reshape([1, shares.extent(1)]))
 
-    if isinstance(tokens, int) or b.node.is_repeated or not first.is_large(b):
+    if isinstance(tokens, int) or b.node.is_nested or not first.is_large(b):
         result = mixed(rows, shares)
     else:
         result = by_row_count(b, tokens, of_one_token, lambda: mixed(rows, shares, has_queues=True))

@@ -42,6 +42,7 @@ class MisfitError(Exception):
 
 class Growth(Draft):
     def __init__(self, seed: str) -> None:
+        self._last_draw = 0, 0, 0  # the bounds, and the number
         super().__init__(seed, "", "")
         self.opset = self.pick(13, 17, 17, 18, 21, 23)
         self.opsets: dict[str, int] = {}  # of the other domains, unless it is 1
@@ -54,6 +55,16 @@ class Growth(Draft):
         self._first_node = self._first_input = 0  # of the present step
 
     # What recipes draw
+
+    def between(self, low: int, high: int) -> int:
+        """Numbers drawn in a row are often equal, as a real model's are on all axes."""
+        if self._last_draw[:2] != (low, high) or self.random.random() < 0.3:
+            self._last_draw = low, high, super().between(low, high)
+        return self._last_draw[2]
+
+    def chance(self, share: float = 0.5) -> bool:
+        self._last_draw = 0, 0, 0
+        return super().chance(share)
 
     def sized(self, value: int) -> Size:
         """Sizes of one value mostly have one name, as a real model's do."""

@@ -37,6 +37,7 @@ class Moves:
         self._moves = {
             self._operator: 10,
             self._variation: g.pick(1, 2, 4),
+            self._rejoin: g.pick(0, 1, 2),
             self._idiom: g.pick(0, 1, 3),
             self._branch: g.pick(0, 0, 1),
             self._loop: g.pick(0, 0, 1),
@@ -87,7 +88,7 @@ class Moves:
         return results
 
     def _variation(self) -> None:
-        """Repeat an earlier step, as it is or with one operand changed."""
+        """Repeat an earlier step, as it is or with one operand changed, and perhaps join the two."""
         g = self._g
         plain = [step for step in g.steps if not any(map(subgraphs, step[0]))]
 
@@ -103,7 +104,8 @@ class Moves:
                     node.input[index] = self._twin(array)
             _rename(copies, names)
             g.add_nodes(copies)
-            return [names[name] for name in results if name in names]
+            new = [names[name] for name in results if name in names]
+            return [g.op("Sub", results[0], new[0])] if new and g.chance() else new
 
         if plain:
             g.attempt(repeat)
@@ -116,6 +118,18 @@ class Moves:
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
         new = g.tensor(list(map(g.sized, array.shape)), dtype, constant=0.2)
         return g.op(g.pick("Neg", "Abs", "Tanh"), new) if g.chance() else new
+
+    def _rejoin(self) -> None:
+        """Give a value a second path to the end, as a skip connection or a gate does."""
+        g, last, earlier = self._g, self._g.pool[-1], self._anchor()
+
+        def join() -> Sequence[Name]:
+            dtype = helper.np_dtype_to_tensor_dtype(g.arrays[last].dtype)
+            is_alike = g.arrays[earlier].shape == g.arrays[last].shape
+            other = earlier if is_alike else g.op("ReduceMax", earlier, keepdims=0)
+            return [g.op(g.pick("Add", "Mul"), last, g.op("Cast", other, to=dtype))]
+
+        g.attempt(join)
 
     def _idiom(self) -> None:
         g, x = self._g, self._anchor()
