@@ -99,7 +99,9 @@ def _bounded_copy(x: Tensor) -> Tensor:
     if x.is_static:
         return x.gathered() if all(x.sizes) else x
     extents = x.extents()
-    return x.reshape([product(extents)]).slice(0, 0, _MOST_ELEMENTS).reshape(extents)
+    # The first Slice shows that the length is not negative. Only then does the second bound it.
+    flat = x.reshape([product(extents)]).slice(0, 0, 2 * _MOST_ELEMENTS)
+    return flat.slice(0, 0, _MOST_ELEMENTS).reshape(extents)
 
 
 @workaround(

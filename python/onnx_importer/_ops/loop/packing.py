@@ -58,8 +58,10 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
     packing = _Packing(b, loop)
     first = packing.pack(loop.initial)
     if packing.changing:
-        # A Gather, since IREE would copy a fill into each loop, and leave one copy unscheduled.
-        first[-1] = first[-1].take(b.arange(first[-1].extent(0) + _hidden_zero(b)), 0)
+        # Its kernel must read a buffer. IREE copies any other into the loop, and may lose track.
+        zero = _hidden_zero(b)
+        longer = b.concat([first[-1], zero.cast(packing.dtype).unsqueeze(0)], 0)
+        first[-1] = longer.take(b.arange(first[-1].extent(0) + zero), 0)
 
     def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
         if not packing.changing:

@@ -62,9 +62,9 @@ class Growth(Draft):
             self._last_draw = low, high, super().between(low, high)
         return self._last_draw[2]
 
-    def chance(self, share: float = 0.5) -> bool:
+    def chance(self, probability: float = 0.5) -> bool:
         self._last_draw = 0, 0, 0
-        return super().chance(share)
+        return super().chance(probability)
 
     def sized(self, value: int) -> Size:
         """Sizes of one value mostly have one name, as a real model's do."""
