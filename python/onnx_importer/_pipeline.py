@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 from onnx_importer._backends.targets import Target, find_target
 from onnx_importer._backends.toolchains import CompileError, torch_mlir
+from onnx_importer._cut import load_part
 from onnx_importer._infer import Inference
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.proto.graphs import describe_node, node_name, walk_nodes
 from onnx_importer._ir.proto.model_file import ModelFile
 from onnx_importer._ir.tensors.weights import DataFile, Span
 from onnx_importer._ops import RULE_SET
-from onnx_importer._read.load import load
 from onnx_importer._read.prepare import prepare
-from onnx_importer._rewrite.driver import infer_by_rule, legalize
+from onnx_importer._rewrite.driver import legalize, type_rules
 from onnx_importer._rewrite.findings import dynamic_sizes, report_findings
 from onnx_importer._rewrite.rule_set import RuleSet
-from onnx_importer._rewrite.rules import Kind
 from onnx_importer._rewrite.unusable_types import warn_of_types
 from onnx_importer._support.diagnostics import Report
 from onnx_importer._support.errors import OnnxImportError, counted, listing, quote
 from onnx_importer._support.options import ImportOptions, Source
 from onnx_importer._support.scratch import scratch_directory
-from onnx_importer._write import Progress, Request, write_outputs
+from onnx_importer._write import Progress, Request, require_writable, write_outputs
 from onnx_importer._write.mlir import Emitted, Placement, emit_skeleton, plan_placement
 
 
@@ -40,6 +38,11 @@ class Imported:
     def write(self, request: Request, progress: Progress | None = None) -> None:
         with self.report.stage("write"):
             write_outputs(self.model, self.emitted, self.placement, request, self.report, progress)
+
+    def require_writable(self, request: Request) -> None:
+        """Refuse a bad name now, not after long work."""
+        paths = [request.module, *filter(None, (request.parameters, request.depfile))]
+        require_writable(paths, [*self.model.file.source_files, *request.other_inputs])
 
     def with_parameters(self, options: ImportOptions) -> Imported:
         """Return the same import, with its weights as parameters."""
@@ -94,7 +97,7 @@ def run_pipeline(
     """Import a model. `target` overrides the one that the options name."""
     target, rule_set = target or find_target(options), rule_set.with_users(options.rules)
     with report.stage("load"):
-        file = load(source, options, report)
+        file = load_part(source, options, report)
     try:
         return _import(file, options, report, target, rule_set)
     except BaseException:
@@ -105,16 +108,11 @@ def run_pipeline(
 def _import(
     file: ModelFile, options: ImportOptions, report: Report, target: Target, rule_set: RuleSet
 ) -> Imported:
-    type_rules = {
-        operator: partial(infer_by_rule, rule, target)
-        for rule in rule_set.foreign
-        for operator in (rule.operators if rule.kind is Kind.TYPE_RULE else ())
-    }
     with report.stage("prepare"):
         model = prepare(file, options, report)
     with scratch_directory(options, report) as scratch:
         with report.stage("infer"):
-            inference = Inference(model, options, scratch, report, type_rules)
+            inference = Inference(model, options, scratch, report, type_rules(rule_set, target))
             inference.update()
         with report.stage("legalize"):
             findings = legalize(inference, rule_set, target, options, report)

@@ -42,4 +42,4 @@ def test_an_excerpt_keeps_nodes_of_its_source(work):
     model, feeds = draw_graph("a", work / "chain.onnx")
     assert sum(node.op_type == "Softsign" for node in model.graph.node) >= 3
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
-    assert Oracle(model).has_kernels(feeds)
+    assert Oracle(model).run_kernels(feeds)

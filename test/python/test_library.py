@@ -15,6 +15,7 @@ from models import external, floats, operators, parse, resources, text_of, write
 from onnx_importer import (
     ImportOptions,
     OnnxImportError,
+    _compile,
     backend,
     compat,
     import_model,
@@ -22,7 +23,6 @@ from onnx_importer import (
     reduce_model,
     validate_model,
 )
-from onnx_importer._check.validate import runner
 
 AFFINE = "(float[batch, 50] x) => (float[batch, 40] y) { y = MatMul(x, w) }"
 
@@ -114,7 +114,7 @@ def test_the_backend_checks_sizes_for_a_module_that_cannot():
 
 
 def test_the_backend_leaves_large_weights_in_place(work, monkeypatch):
-    monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(_compile, "_MAX_INLINE_BYTES", 1000)
     model = parse(AFFINE)
     model.graph.initializer.append(external("w", [50, 40], "w.bin"))
     floats(50, 40).tofile("w.bin")

@@ -98,7 +98,7 @@ def fault_of(sample, rewritten):
     before, after = (list(Oracle(item).results(feeds)) for item in (model, rewritten))
     if not before:
         return None
-    if label.split()[0] in _MISJUDGED_BY_ONNX and not Oracle(model).has_kernels(feeds):
+    if label.split()[0] in _MISJUDGED_BY_ONNX and not Oracle(model).run_kernels(feeds):
         return None
     if not after:
         return f"{label}: it does not run" if Oracle(rewritten).is_refused(feeds) else None

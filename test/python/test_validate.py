@@ -10,9 +10,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from models import cli, external, floats, messages, parse, write
-from onnx_importer import ImportOptions, OnnxImportError, import_model, validate_model
+from onnx_importer import ImportOptions, OnnxImportError, _compile, import_model, validate_model
 from onnx_importer._backends.toolchains import time_allowed
-from onnx_importer._check.validate import probes, runner, validate
+from onnx_importer._check.validate import probes, validate
 from onnx_importer._check.validate.reference import run_reference
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._support import waiting
@@ -42,7 +42,7 @@ def test_given_and_frozen_inputs(model, capfd):
 
 
 def test_large_weights_are_validated_as_parameters(model, capfd, monkeypatch):
-    monkeypatch.setattr(runner, "_MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(_compile, "_MAX_INLINE_BYTES", 1000)
     cli(*model)
     first, *sets, last = capfd.readouterr().out.splitlines()
     assert "as parameters" in first
@@ -89,8 +89,8 @@ QUANTIZED = """(float[N, 4] x) => (float[] y) <float half = {0.5}> {
 
 
 def test_all_sets_take_one_compile(monkeypatch):
-    compiles, compile_module = [], runner.compile_module
-    monkeypatch.setattr(runner, "compile_module", lambda *a: compiles.append(compile_module(*a)))
+    compiles, compile_module = [], _compile.compile_module
+    monkeypatch.setattr(_compile, "compile_module", lambda *a: compiles.append(compile_module(*a)))
     result = validate_model(parse("(float[N, M] x) => (float[] y) { y = Neg(x) }"))
     assert result.passed
     assert len(result.outputs) > 2

@@ -67,12 +67,11 @@ class Oracle:
             return not any(text in str(error) for text in _NO_KERNEL)
         return False
 
-    def has_kernels(self, feeds: Mapping[str, Array]) -> bool:
+    def run_kernels(self, feeds: Mapping[str, Array]) -> list[Array] | None:
         try:
-            self.run(feeds)
+            return self.run(feeds)
         except Exception:
-            return False
-        return True
+            return None
 
     def is_noise(self, feeds: Mapping[str, Array], results: Sequence[Array]) -> bool:
         """Tell whether rounding has taken ONNX Runtime's own results far from those in double."""

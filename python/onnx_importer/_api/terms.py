@@ -17,6 +17,11 @@ _TERMS = {
         f"--no-{name.replace('_', '-')}": f"{name}=False"
         for name in ("check", "legalize", "optimize", "data_prop")
     },
+    "--from": "from_values",
+    "--to": "to_values",
+    "--compile": "compile_model",
+    "--benchmark": "benchmark_model",
+    "--save-tensors": "save_tensors",
     "--dim": "dims",
     "--distinct-dim": "distinct_dims",
     "--disable-rule": "disabled_rules",

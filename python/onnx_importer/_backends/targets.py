@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onnx_importer._backends.support import Cell, Outcome, Table, load_table
 from onnx_importer._support.errors import OnnxImportError, quote
-from onnx_importer._support.options import TARGET_NAMES, ImportOptions
+from onnx_importer._support.options import ImportOptions
 
 # Where a workaround's bug was seen. IREE has a copy of torch-mlir's conversion from ONNX.
 Releases = Mapping[str, str]
@@ -63,6 +63,7 @@ class Target:
     name: str | None
     backends: tuple[str, ...]
     device: Device | None = None
+    gpu_flags: tuple[str, ...] = ()  # for iree-compile, which otherwise gets this CPU's
 
     @property
     def can_assert(self) -> bool:
@@ -82,18 +83,30 @@ class Target:
         return next((code for text, code in known if re.match(text, f"{self.name} {cell}")), None)
 
 
+_CHIPS = {"cuda": ["--iree-cuda-target=sm_80"], "hip": ["--iree-rocm-target=gfx942"], "vulkan": []}
 TARGETS: dict[str | None, Target] = {
     None: Target(None, ("iree", "linalg"), CPU),
     "iree": Target("iree", ("iree",), CPU),
     **{name: Target(name, (name,)) for name in ("linalg", "tosa", "stablehlo")},
+    **{
+        f"iree-{gpu}": Target(
+            f"iree-{gpu}", ("iree",), None, (f"--iree-hal-target-device={gpu}", *chip)
+        )
+        for gpu, chip in _CHIPS.items()
+    },
 }
+
+
+def target_for_driver(uri: str) -> str | None:
+    gpu = uri.partition(":")[0]
+    return f"iree-{gpu}" if gpu in _CHIPS else None
 
 
 def find_target(options: ImportOptions) -> Target:
     if options.target not in TARGETS:
         raise OnnxImportError(
             f"there is no target {quote(str(options.target))}\n"
-            f"Choose one of {', '.join(TARGET_NAMES)}.",
+            f"Choose one of {', '.join(filter(None, TARGETS))}.",
             code="bad-option",
         )
     target = TARGETS[options.target]

@@ -44,7 +44,7 @@ def rewritten_by(
     nodes = (node for graph in walk_graphs(model.graph) for node in graph.node)
     operators = frozenset((node.domain, node.op_type) for node in nodes)
     refused = operators if rule.kind is Kind.DECOMPOSITION else frozenset()
-    target = _Refusing(None, tuple(EVERY_BACKEND), CPU, refused)
+    target = _Refusing(None, tuple(EVERY_BACKEND), CPU, refused=refused)
     foreign = [*others, *[rule] * (rule not in RULE_SET.rules)]
     of_opsets = [
         item for item in RULE_SET.rules if item.keeps_node and item.reason and item is not rule

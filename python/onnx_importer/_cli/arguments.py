@@ -13,7 +13,7 @@ from onnx_importer._cli import values
 from onnx_importer._cli.conflicts import find_conflict, names_many
 from onnx_importer._cli.terminal import tell
 from onnx_importer._support.errors import OnnxImportError
-from onnx_importer._support.options import TARGET_NAMES, ImportOptions
+from onnx_importer._support.options import GPU_TARGET_NAMES, TARGET_NAMES, ImportOptions
 
 _EXAMPLES = """\
 examples:
@@ -21,12 +21,15 @@ examples:
   onnx-importer model.onnx --data-dir weights -o model.mlirbc
   onnx-importer model.onnx --dim batch=1 --validate -o model.mlir
   onnx-importer model.onnx --externalize-params -o model.mlir
+  onnx-importer model.onnx -o model.vmfb
+  onnx-importer model.onnx --benchmark --inputs sample.npz
   onnx-importer model.onnx --reduce least.onnx
   onnx-importer model.onnx --inspect
   onnx-importer models/ --output-dir mlir/ -j 8 --report report.json
   onnx-importer models/ --output-dir mlir/ --test-data --baseline report.json
 """
 _SWITCH = argparse.BooleanOptionalAction
+_TARGETS = (*TARGET_NAMES, *GPU_TARGET_NAMES)
 _DEFAULTS = ImportOptions()
 _FILES = ("input_file", "more_inputs", "output_file", "inputs", "more_input_sets", "temp_dir")
 
@@ -82,7 +85,9 @@ def _settled(args: argparse.Namespace) -> argparse.Namespace:
         else:
             args.output_file = args.output
         args.output = None
-    args.validate = args.validate or (args.test_data and args.reduce is None)
+    args.compile = args.compile or str(args.output_file).lower().endswith(".vmfb")
+    wants_run = args.test_data or args.save_tensors is not None
+    args.validate = args.validate or (wants_run and args.reduce is None and not args.benchmark)
     return args
 
 
@@ -111,7 +116,7 @@ def _parser(kind: type[argparse.ArgumentParser]) -> argparse.ArgumentParser:
     )
     parser.add_argument("more_inputs", nargs="*", type=Path, default=[], help=argparse.SUPPRESS)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the versions in use")
-    for add_group in (_output, _files, _shapes, _operators, _parameters, _checks, _batch):
+    for add_group in _GROUPS:
         add_group(parser)
     parser.set_defaults(more_input_sets=[])
     return parser
@@ -146,7 +151,7 @@ def _files(parser: argparse.ArgumentParser) -> None:
 
 
 def _shapes(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("shapes").add_argument
+    add = parser.add_argument_group("shapes and parts").add_argument
     repeated: dict[str, Any] = {"action": "append", "default": []}
     add("--dim", metavar="NAME=SIZE", type=values.dim, help="fix a named dynamic size", **repeated)
     add("--distinct-dim", metavar="NAME", help="sizes of this name may differ", **repeated)
@@ -164,12 +169,22 @@ def _shapes(parser: argparse.ArgumentParser) -> None:
         help="make an input a constant",
         **repeated,
     )
+    add("--from", dest="from_values", metavar="NAME", help="make a value an input", **repeated)
+    add("--to", dest="to_values", metavar="NAME", help="end the model at this value", **repeated)
     add("--data-prop", action=_SWITCH, default=True, help="infer through shape arithmetic (on)")
 
 
 def _operators(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("operators").add_argument
-    add("--target", choices=TARGET_NAMES, help="one back end (default: IREE and torch-mlir)")
+    add(
+        "--target",
+        choices=_TARGETS,
+        metavar="NAME",
+        help=f"{', '.join(_TARGETS)} (default: the first two)",
+    )
+    add("--no-check", action="store_true", help="skip onnx's checker")
+    add("--no-verify", action="store_true", help="accepted, and not needed")
+    add("--strict", action="store_true", help="make warnings errors")
     add("--no-legalize", action="store_true", help="emit one operator per node, as written")
     add("--no-optimize", action="store_true", help="rewrite nothing for speed alone")
     repeated: dict[str, Any] = {"action": "append", "default": []}
@@ -218,11 +233,20 @@ def _parameters(parser: argparse.ArgumentParser) -> None:
     add("--param-gb-threshold", metavar="GB", type=float, help="accepted, and not needed")
 
 
+def _compiling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("compiling with IREE").add_argument
+    add("--compile", action="store_true", help="write a binary (implied by .vmfb)")
+    add("--iree-flag", metavar="FLAG", action="append", default=[], help="one for iree-compile")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=values.seconds,
+        help="for each compile and run (default: from 120 on, by the model's size)",
+    )
+
+
 def _checks(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("checks").add_argument
-    add("--no-check", action="store_true", help="skip onnx's checker")
-    add("--no-verify", action="store_true", help="accepted, and not needed")
-    add("--strict", action="store_true", help="make warnings errors")
+    add = parser.add_argument_group("running: to validate, time or reduce").add_argument
     add("--validate", action="store_true", help="compare IREE's numbers with ONNX Runtime's")
     add(
         "--inputs",
@@ -232,17 +256,14 @@ def _checks(parser: argparse.ArgumentParser) -> None:
         help="a .npz file or a folder of .pb files; repeatable (default: seeded ones)",
     )
     add("--test-data", action="store_true", help="validate on the inputs beside each model")
+    add("--seed", metavar="N", type=values.natural, default=0, help="draw other seeded inputs")
+    add("--save-tensors", metavar="DIR", type=Path, help="write the inputs and all outputs")
     add("--rtol", metavar="X", type=values.tolerance, help="the relative tolerance")
     add("--atol", metavar="X", type=values.tolerance, help="the absolute tolerance")
-    add("--iree-flag", metavar="FLAG", action="append", default=[], help="one for iree-compile")
-    add("--device", metavar="URI", help="IREE's device to run on (default: local-task)")
+    add("--device", metavar="URI", help="IREE's device to run on (default: by the target)")
+    add("--benchmark", action="store_true", help="validate, then time both, and list the kernels")
+    add("--threads", metavar="N", type=values.natural, help="for --benchmark (default: 1)")
     add("--reduce", metavar="FILE", type=Path, help="write the smallest model that fails alike")
-    add(
-        "--timeout",
-        metavar="SECONDS",
-        type=values.seconds,
-        help="for each compile and run (default: from 120 on, by the model's size)",
-    )
     add(
         "--time-limit",
         metavar="SECONDS",
@@ -267,6 +288,9 @@ def _batch(parser: argparse.ArgumentParser) -> None:
         help="fail only if a model is worse than in this report",
     )
     add("--shard", metavar="I/N", type=values.shard, help="take the Ith of N parts, from 1")
+
+
+_GROUPS = (_output, _files, _shapes, _operators, _parameters, _compiling, _checks, _batch)
 
 
 class _InputSets(argparse.Action):

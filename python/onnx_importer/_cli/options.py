@@ -32,6 +32,8 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
         distinct_dims=tuple(args.distinct_dim),
         input_shapes=dict(args.input_shape),
         frozen_inputs={name: _read_array(path) for name, path in args.freeze_input},
+        from_values=tuple(args.from_values),
+        to_values=tuple(args.to_values),
         target=args.target,
         opset_version=args.opset_version or None,
         clear_domain=args.clear_domain,
@@ -50,8 +52,10 @@ def options_from(args: argparse.Namespace) -> ImportOptions:
 
 
 def checks_from(args: argparse.Namespace) -> Checks:
-    paths, progress = input_paths(args), progress_from(args)
-    return Checks(paths, args.rtol, args.atol, args.timeout, args.iree_flag, args.device, progress)
+    return Checks(
+        input_paths(args), args.rtol, args.atol, args.timeout, args.iree_flag, args.device,
+        progress_from(args), args.seed, args.save_tensors,
+    )  # fmt: skip
 
 
 def progress_from(args: argparse.Namespace) -> Callable[[str], None] | None:

@@ -25,6 +25,7 @@ def run() -> NoReturn:
     try:
         with internal_errors():
             names = args.dim or args.distinct_dim or args.input_shape or args.freeze_input
+            names = names or args.from_values or args.to_values
             uses_onnx = args.report or args.junit or names
             set_up_process(loads_pipeline=args.output_dir is None or bool(uses_onnx))
         status = main(args)

@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from onnx_importer._backends.toolchains import iree, torch_mlir
 from onnx_importer._check.reduce import Case, Listener, plan_files, reduce
 from onnx_importer._cli.arguments import parse_arguments
 from onnx_importer._cli.options import checks_from, options_from
@@ -95,17 +94,15 @@ def _describe(case: Case) -> str:
 def _commands(
     args: argparse.Namespace, result: ReductionResult, patience: float
 ) -> list[list[str]]:
-    model, inputs, module, binary = (
+    model, inputs, module, script = (
         os.path.join(".", path) if str(path).startswith(("-", "@")) else str(path)
-        for path in (*result.files[:2], *map(result.files[0].with_suffix, (".mlir", ".vmfb")))
+        for path in (*result.files[:2], *map(result.files[0].with_suffix, (".mlir", ".sh")))
     )
     command = ["onnx-importer", model, "-o", module, *_changed_flags(args)]
     command += ["--validate", "--inputs", inputs]
     if result.code == "timed-out":
         command += ["--timeout", str(math.ceil(patience))]
-    if args.target in torch_mlir.PIPELINES:
-        return [command, ["torch-mlir-opt", module, torch_mlir.pipeline_flag(args.target)]]
-    return [command, ["iree-compile", module, *iree.compile_flags(args.iree_flag), "-o", binary]]
+    return [command, ["sh", script]]
 
 
 def _changed_flags(args: argparse.Namespace) -> list[str]:

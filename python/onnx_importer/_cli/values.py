@@ -48,6 +48,12 @@ def tolerance(text: str) -> float:
     return float(text)
 
 
+def natural(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
 def shard(text: str) -> tuple[int, int]:
     index, count = map(int, _split(text, "I/N, such as 1/4", r"([0-9]{1,9})/([0-9]{1,9})"))
     if not 1 <= index <= count:

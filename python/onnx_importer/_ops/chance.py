@@ -72,7 +72,9 @@ def _seed_in(loop: Node | None) -> Value | None:
 
 
 def _lacks_seed(n: NodeView) -> bool:
-    draws = (node for node in n.subgraph("body").walk() if node.operator in random_by_hash.operators)
+    draws = (
+        node for node in n.subgraph("body").walk() if node.operator in random_by_hash.operators
+    )
     return _seed_in(n.node) is None and any(_loop_of(node) is n.node for node in draws)
 
 

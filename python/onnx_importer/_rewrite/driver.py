@@ -7,6 +7,7 @@ from functools import partial
 
 from onnx_importer._backends.targets import Target
 from onnx_importer._infer import Inference, Sweep
+from onnx_importer._infer.sweep import TypeRules
 from onnx_importer._ir.editing import remove_unused, unused_names
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.nodes import Node, Operator, operator_name
@@ -103,7 +104,15 @@ def _is_allowed(
     return not is_off and (options.legalize or rule.id == "expand-functions")
 
 
-def infer_by_rule(rule: Rule, target: Target, sweep: Sweep, node: Node) -> Sequence[ValueType]:
+def type_rules(rule_set: RuleSet, target: Target) -> TypeRules:
+    return {
+        operator: partial(_infer_by_rule, rule, target)
+        for rule in rule_set.foreign
+        for operator in (rule.operators if rule.kind is Kind.TYPE_RULE else ())
+    }
+
+
+def _infer_by_rule(rule: Rule, target: Target, sweep: Sweep, node: Node) -> Sequence[ValueType]:
     """Ask a user's type rule, which gives an element type and a shape for each result."""
     try:
         found = rule.call_on(Builder(sweep, Legality(target, ())).view(node))

@@ -20,3 +20,5 @@ class Checks:
     iree_flags: Sequence[str] = ()
     device: str | None = None
     progress: Callable[[str], None] | None = None  # hears of each step that takes long
+    seed: int = 0
+    tensor_dir: StrPath | None = None  # for the inputs, and both sides' outputs

@@ -38,6 +38,7 @@ class Report:
         on_stage: Callable[[str, float], None] | None = None,
     ) -> None:
         self._diagnostics: dict[Diagnostic, None] = {}
+        self.seconds: dict[str, float] = {}  # of each stage, the first time
         self._on_diagnostic = on_diagnostic
         self._on_stage = on_stage
 
@@ -58,8 +59,9 @@ class Report:
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
+        self.seconds.setdefault(name, seconds := time.perf_counter() - start)
         if self._on_stage is not None:
-            self._on_stage(name, time.perf_counter() - start)
+            self._on_stage(name, seconds)
 
     def _add(self, diagnostic: Diagnostic) -> None:
         if diagnostic in self._diagnostics:

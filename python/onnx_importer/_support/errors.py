@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 TEMP_DIR_REMEDY = "Choose another directory with --temp-dir."
 NO_CHECK_REMEDY = "Fix the model, or pass --no-check to import it as it is."
+# These say nothing of any model, so they end a batch.
+OF_THE_MACHINE = ("missing-package", "no-device")
 _LONGEST_NAME = 160
 
 

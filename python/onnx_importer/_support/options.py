@@ -16,6 +16,8 @@ StrPath = str | os.PathLike[str]
 Source: TypeAlias = "StrPath | ModelProto | bytes | BinaryIO"
 RuleSource = StrPath | ModuleType  # a Python file, a module or its name
 TARGET_NAMES = ("iree", "linalg", "tosa", "stablehlo")
+GPU_TARGET_NAMES = ("iree-cuda", "iree-hip", "iree-vulkan")
+_LISTS = "distinct_dims disabled_rules from_values kept_operators rules to_values"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,9 @@ class ImportOptions:
     input_shapes: Mapping[str, Sequence[int | None]] = field(default_factory=dict)
     frozen_inputs: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
+    from_values: Sequence[str] = ()
+    to_values: Sequence[str] = ()
+
     target: str | None = None
     opset_version: int | None = None
     clear_domain: bool = False
@@ -57,6 +62,10 @@ class ImportOptions:
 
     def __post_init__(self) -> None:
         # A lone name would otherwise be taken for a list of its letters.
-        for name in ("distinct_dims", "disabled_rules", "kept_operators", "rules"):
+        for name in _LISTS.split():
             if isinstance(value := getattr(self, name), str | os.PathLike | ModuleType):
                 object.__setattr__(self, name, (value,))
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.from_values or self.to_values)

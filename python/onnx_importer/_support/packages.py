@@ -20,18 +20,22 @@ _PACKAGES = (
 
 
 def versions() -> dict[str, str | None]:
+    return {name: version_of(name) for name in _PACKAGES}
+
+
+def version_of(package: str) -> str | None:
     from importlib import metadata
 
-    found: dict[str, str | None] = dict.fromkeys(_PACKAGES)
-    for name in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
 
 
-def require_extra(flag: str = "--validate", needs_reference: bool = True) -> None:
-    modules = ("iree", "iree.compiler", "iree.runtime", *["onnxruntime"] * needs_reference)
-    if not all(find_spec(name) for name in modules):
+def require_extra(
+    flag: str = "--validate", needs_reference: bool = True, needs_compiler: bool = True
+) -> None:
+    modules = ["iree", "iree.runtime", *["iree.compiler"] * needs_compiler]
+    if not all(find_spec(name) for name in (*modules, *["onnxruntime"] * needs_reference)):
         raise missing_package(f"{flag} needs IREE{' and ONNX Runtime' * needs_reference}")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -49,3 +50,27 @@ class ReductionResult:
     operators: tuple[str, ...] = ()  # of each of its nodes
     private_tensors: tuple[str, ...] = ()  # those that still hold the original's values
     is_finished: bool = True  # no time limit cut it short
+
+
+@dataclass(frozen=True)
+class DispatchTime:
+    """One kernel. Layers that are alike share theirs, which then has the nodes of the first."""
+
+    name: str
+    nodes: tuple[str, ...]
+    operators: tuple[str, ...]  # of those nodes, each once
+    calls: int  # in one run
+    share: float  # of the time in all kernels
+
+
+@dataclass(frozen=True)
+class BenchmarkResult:
+    """There are times only if `validation` has passed."""
+
+    validation: ValidationResult
+    inputs: str = ""  # a description of those that were timed
+    compile_seconds: float | None = None
+    run_seconds: float | None = None
+    reference_seconds: float | None = None
+    dispatches: tuple[DispatchTime, ...] = ()  # the costliest first
+    faster_dims: Mapping[str, int] = field(default_factory=dict)  # to fix, for a faster form

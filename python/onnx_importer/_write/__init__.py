@@ -3,19 +3,20 @@
 from onnx_importer._write.destination import Destination
 from onnx_importer._write.outputs import (
     Request,
-    protect_inputs,
+    require_writable,
     write_file,
     write_files,
     write_outputs,
 )
-from onnx_importer._write.sink import Piece, Progress
+from onnx_importer._write.sink import Generated, Piece, Progress
 
 __all__ = [
     "Destination",
+    "Generated",
     "Piece",
     "Progress",
     "Request",
-    "protect_inputs",
+    "require_writable",
     "write_file",
     "write_files",
     "write_outputs",

@@ -45,6 +45,7 @@ class Request:
     rechecks_sources: bool = False
     strict: bool = False
     contents: Span | None = None  # the module's bytes, if another tool has made them
+    is_compiled: bool = False  # it is a binary of IREE's
 
     @property
     def is_bytecode(self) -> bool:
@@ -72,7 +73,7 @@ def write_outputs(
             if request.strict:
                 raise OnnxImportError(f"--strict makes an error of: {problem}", code="strict")
             report.warning(problem, code="depfile-name")
-    protect_inputs([output.destination for output in outputs], model, request.other_inputs)
+    protect_inputs([output.destination for output in outputs], sources)
     _require_space(outputs)
     _suggest_other_forms(emitted, request, report)
     total, written = sum(total_size(output.pieces) for output in outputs), 0
@@ -133,13 +134,22 @@ def _plan(model: Model, emitted: Emitted, placement: Placement, request: Request
     else:
         banner = [_ELIDED_BANNER] if placement.elides else []
         pieces = [*banner, *text_pieces(emitted, model.file.weights, request.debug_info)]
-    return [*outputs, _Output(Destination(request.module), pieces, request.is_bytecode)]
+    return [
+        *outputs,
+        _Output(Destination(request.module), pieces, request.is_bytecode or request.is_compiled),
+    ]
 
 
-def protect_inputs(
-    destinations: Sequence[Destination], model: Model, other_inputs: Sequence[DataFile]
-) -> None:
-    inputs = {file.identity: file.spelled for file in (*model.file.source_files, *other_inputs)}
+def require_writable(paths: Sequence[StrPath], sources: Sequence[DataFile]) -> None:
+    destinations = list(map(Destination, paths))
+    protect_inputs(destinations, sources)
+    for destination in (destination for destination in destinations if destination.is_file):
+        with destination as trial, trial.errors():
+            trial.open(binary=True)
+
+
+def protect_inputs(destinations: Sequence[Destination], sources: Sequence[DataFile]) -> None:
+    inputs = {file.identity: file.spelled for file in sources}
     taken = set()
     for destination in destinations:
         status = destination.status
@@ -178,7 +188,7 @@ def _require_space(outputs: Sequence[_Output]) -> None:
 
 def _suggest_other_forms(emitted: Emitted, request: Request, report: Report) -> None:
     inline = sum(map(layout.unpacked_size, emitted.resources.values()))
-    if inline > _SUGGEST_FROM_BYTES:
+    if request.contents is None and inline > _SUGGEST_FROM_BYTES:
         advice = "--externalize-params keeps them out of the compiler"
         if not request.is_bytecode:
             advice += ", and --emit-bytecode halves the file"

@@ -13,6 +13,8 @@ from onnx_importer._ir.tensors.mapping import MappedFiles
 from onnx_importer._ir.tensors.weights import DataFile, WeightStore
 from onnx_importer._support.errors import OnnxImportError
 
+_ALIGNMENT = 64  # IREE computes on a mapping that has this, and copies anything else
+
 
 def build_parameter_index(parameters: Mapping[str, TensorProto], weights: WeightStore) -> Any:
     try:
@@ -32,7 +34,7 @@ def build_parameter_index(parameters: Mapping[str, TensorProto], weights: Weight
         data = weights.data(tensor)
         if isinstance(data, bytes):
             index.add_buffer(key, data)
-        elif data.file in handles or len(handles) < max_handles:
+        elif data.offset % _ALIGNMENT and (data.file in handles or len(handles) < max_handles):
             if data.file not in handles:
                 with data.file.open() as descriptor:
                     handles[data.file] = runtime.FileHandle.wrap_fd(descriptor)

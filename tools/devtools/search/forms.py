@@ -59,8 +59,8 @@ def make_graph(
         if (drawn := draw_graph(key, source)) is None:
             continue
         (model, feeds), kind = drawn, "excerpt" if source else "graph"
-        if (oracle := Oracle(model)).has_kernels(feeds):
-            return _imported(Form(index, kind, model, feeds, [oracle.run(feeds)], False), options)
+        if (results := Oracle(model).run_kernels(feeds)) is not None:
+            return _imported(Form(index, kind, model, feeds, [results], False), options)
     return None
 
 

@@ -94,7 +94,9 @@ ENTRIES = [
             conv_lstm masked_rnn video_cnn densenet
         """,
     ),
-    *_entries("jax_models", jax2onnx="mixer scan_rnn fixed_point message_passing jax_cnn routed_mlp"),
+    *_entries(
+        "jax_models", jax2onnx="mixer scan_rnn fixed_point message_passing jax_cnn routed_mlp"
+    ),
     *_entries("pretrained", nbits="flan-t5-small", dynamic_int8="whisper-tiny"),
     *_entries(
         "classical",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnx_importer._backends.targets import TARGETS
 from onnx_importer._backends.toolchains import iree, torch_mlir
 from onnx_importer._backends.toolchains.process import CompileError
 from onnx_importer._ir.model import Model
@@ -48,4 +49,4 @@ def compile_module(
         lowered = binary.with_suffix(f".{target}.mlir")
         torch_mlir.lower(module, lowered, target, timeout)
         module = lowered
-    iree.compile_module(module, binary, timeout, flags)
+    iree.compile_module(module, binary, timeout, iree.compile_flags(flags, TARGETS[target]))

@@ -1,4 +1,4 @@
-"""Compiles and runs a module with IREE on the CPU."""
+"""Compiles and runs a module with IREE."""
 
 from __future__ import annotations
 
@@ -11,17 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
+from onnx_importer._backends.targets import Target
 from onnx_importer._backends.toolchains.process import run_compiler
-from onnx_importer._ir.tensors.arrays import Array, from_array, to_array
+from onnx_importer._ir.tensors.arrays import Array, from_array, numpy_dtype, to_array
 from onnx_importer._ir.tensors.dtypes import DTYPES
-from onnx_importer._support.errors import OnnxImportError, one_line
+from onnx_importer._support.errors import OnnxImportError, one_line, os_errors, quote
 from onnx_importer._support.packages import missing_package
 
+_KEEP_DOUBLES = "--iree-input-demote-f64-to-f32=false"  # so that the signature stays the model's
+_DEVICE_FLAGS = ("--iree-hal-target-device", "--iree-hal-target-backends")
+_DRIVERS = {"cuda": "cuda", "hip": "hip", "rocm": "hip", "vulkan": "vulkan", "metal": "metal"}
 CPU_FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
-    "--iree-input-demote-f64-to-f32=false",  # so that the signature stays the model's
+    _KEEP_DOUBLES,
 )
 # The runtime's names for element types. Its integers are signless.
 _ELEMENT_TYPES = {
@@ -45,18 +49,28 @@ class RawResult(NamedTuple):
     """A result as IREE returns it, which does not say whether an integer is signed."""
 
     shape: tuple[int, ...]
-    data: bytes
+    data: bytes | bytearray
 
     def as_array(self, dtype: int) -> Array:
-        return to_array(TensorProto(data_type=dtype, dims=self.shape, raw_data=self.data))
+        if DTYPES[dtype].bits >= 8:
+            return np.frombuffer(self.data, numpy_dtype(dtype)).reshape(self.shape)
+        return to_array(TensorProto(data_type=dtype, dims=self.shape, raw_data=bytes(self.data)))
 
 
-def compile_flags(further: Sequence[str]) -> list[str]:
-    """Return ours and the user's. One of theirs replaces ours of that name, or our whole target."""
+def compile_flags(further: Sequence[str], target: Target | None = None) -> list[str]:
+    """Return ours and the user's. One of theirs replaces ours of that name, or our whole device."""
+    ours = (*target.gpu_flags, _KEEP_DOUBLES) if target and target.gpu_flags else CPU_FLAGS
     names = {flag.partition("=")[0] for flag in further}
-    has_target = not names.isdisjoint(("--iree-hal-target-device", "--iree-hal-target-backends"))
-    names.update(flag.partition("=")[0] for flag in CPU_FLAGS if has_target and "hal" in flag)
-    return [*(flag for flag in CPU_FLAGS if flag.partition("=")[0] not in names), *further]
+    if not names.isdisjoint(_DEVICE_FLAGS):
+        is_local = driver_for(further).startswith("local")
+        ours = tuple(flag for flag in ours if "hal" not in flag and (is_local or "cpu" not in flag))
+    return [*(flag for flag in ours if flag.partition("=")[0] not in names), *further]
+
+
+def driver_for(flags: Sequence[str]) -> str:
+    """Return the device that runs what these flags compile."""
+    named = " ".join(flag for flag in flags if flag.startswith(_DEVICE_FLAGS))
+    return next((driver for word, driver in _DRIVERS.items() if word in named), "local-task")
 
 
 def compile_module(
@@ -82,73 +96,139 @@ def run_module(
     return Program(binary, parameters, device).run(inputs, function)
 
 
+def tensor_type(dtype: int, shape: Sequence[int]) -> str:
+    """Spell a type for IREE's tools."""
+    return "x".join([*map(str, shape), re.sub("^[su]i", "i", DTYPES[dtype].mlir or "")])
+
+
+def open_device(uri: str) -> Any:
+    from iree import runtime
+
+    try:
+        return runtime.get_device(uri)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise OnnxImportError(
+            f"IREE has no device {quote(uri)} here: {_reason(str(error))}\n"
+            "--compile checks a model without running it.",
+            code="no-device",
+        ) from error
+
+
+def has_device(uri: str) -> bool:
+    try:
+        return open_device(uri) is not None
+    except (ImportError, OnnxImportError):
+        return False
+
+
+class Binary:
+    """A compiled module, mapped from its file."""
+
+    def __init__(self, path: Path) -> None:
+        from iree import runtime
+
+        self.instance = runtime.VmInstance()
+        try:
+            with os_errors(f"read {quote(path)}"), path.open("rb") as file:
+                self.mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+            self.module = runtime.VmModule.wrap_buffer(self.instance, self.mapping)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise OnnxImportError(
+                f"{quote(path)} is no module for this version of IREE: {_reason(str(error))}\n"
+                "Compile it again.",
+                code="bad-binary",
+            ) from error
+
+    def function(self, name: str = "") -> Any:
+        """By default the only one. The others are __init and NAME$async."""
+        names = (name for name in self.module.function_names if name != "__init")
+        return self.module.lookup_function(name or min(names, key=len))
+
+    def reflection(self) -> dict[str, str]:
+        functions = map(self.function, self.module.function_names)
+        return {key: text for function in functions for key, text in function.reflection.items()}
+
+
 class Program:
-    """A loaded binary. `parameters` maps a scope to a file or a ParameterIndex."""
+    """A binary on a device. `parameters` maps a scope to a file or a ParameterIndex."""
 
     def __init__(
-        self, binary: Path, parameters: Mapping[str, Any] | None = None, device: str | None = None
+        self,
+        binary: Path | Binary,
+        parameters: Mapping[str, Any] | None = None,
+        device: str | None = None,
     ) -> None:
         from iree import runtime
 
-        instance = runtime.VmInstance()
-        self._device = runtime.get_device(device or "local-task")
+        self._binary = binary if isinstance(binary, Binary) else Binary(binary)
+        self._is_local = (device := device or "local-task").startswith("local")
+        self._device, instance = open_device(device), self._binary.instance
         modules = [runtime.create_hal_module(instance, self._device)]
-        for scope, index in (parameters or {}).items():
-            if isinstance(index, Path):
-                path, index = index, runtime.ParameterIndex()
-                index.load(str(path), "safetensors" if path.suffix == ".safetensors" else "irpa")
-            provider = index.create_provider(scope)
-            modules.append(runtime.create_io_parameters_module(instance, provider))
-        with binary.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self._module = runtime.VmModule.wrap_buffer(instance, mapping)
-        self._context = runtime.VmContext(instance, [*modules, self._module])
+        try:
+            for scope, index in (parameters or {}).items():
+                if isinstance(index, Path):
+                    path, index = index, runtime.ParameterIndex()
+                    index.load(
+                        str(path), "safetensors" if path.suffix == ".safetensors" else "irpa"
+                    )
+                provider = index.create_provider(scope)
+                modules.append(runtime.create_io_parameters_module(instance, provider))
+            self._context = runtime.VmContext(instance, [*modules, self._binary.module])
+        except (RuntimeError, ValueError, IndexError) as error:
+            message = f"IREE cannot load the module: {_reason(str(error))}"
+            raise OnnxImportError(message, code="run-failed") from error
+
+    @property
+    def binary(self) -> memoryview:
+        return memoryview(self._binary.mapping)
 
     def run(self, inputs: Sequence[Array], function: str = "") -> list[RawResult]:
-        """Run a function, or the only one."""
         from iree import runtime
 
-        # The others are __init and NAME$async.
-        name = function or min((n for n in self._module.function_names if n != "__init"), key=len)
         arguments, results = runtime.VmVariantList(len(inputs)), runtime.VmVariantList(1)
         for array in inputs:
-            arguments.push_ref(_buffer_view(runtime, self._device, array))
+            arguments.push_ref(self._upload(runtime, np.asarray(array)))
         try:
-            self._context.invoke(self._module.lookup_function(name), arguments, results)
+            self._context.invoke(self._binary.function(function), arguments, results)
         except (RuntimeError, ValueError, IndexError) as error:  # by the status
-            raise OnnxImportError(_reason(str(error)), code="run-failed") from error
+            raise OnnxImportError(
+                f"it stopped: {_reason(str(error))}", code="run-failed"
+            ) from error
         views = [results.get_as_object(i, runtime.HalBufferView) for i in range(len(results))]
         return [RawResult(tuple(v.shape), _download(runtime, self._device, v)) for v in views]
+
+    def _upload(self, runtime: Any, array: Array) -> Any:
+        dtype = from_array(np.zeros(0, array.dtype)).data_type
+        element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES.get(dtype, ""), None)
+        if element_type is None:
+            message = f"IREE takes no input of type {DTYPES[dtype].name}"
+            raise OnnxImportError(message, code="run-failed")
+        if DTYPES[dtype].bits < 8 or not array.size:
+            data = np.frombuffer(from_array(array).raw_data or b"\0", np.uint8)
+        else:
+            data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        memory, usage = runtime.MemoryType.DEVICE_LOCAL, runtime.BufferUsage.DEFAULT
+        if self._is_local:
+            memory, usage = (
+                memory | runtime.MemoryType.HOST_VISIBLE,
+                usage | runtime.BufferUsage.MAPPING,
+            )
+        buffer = self._device.allocator.allocate_buffer_copy(memory, usage, self._device, data)
+        return runtime.HalBufferView(buffer, list(array.shape), element_type)
 
 
 def _reason(message: str) -> str:
     """Return why a module has stopped, without the runtime's source lines and its stack."""
     found = re.search(r"\b([A-Z_]{7,}); (.+?)(?:; while |; *\n|$)", message, re.DOTALL)
-    return one_line(f"it stopped: {found[2]} ({found[1]})" if found else message)
+    return one_line(f"{found[2]} ({found[1]})" if found else message)
 
 
-def _buffer_view(runtime: Any, device: Any, array: Array) -> Any:
-    tensor = from_array(np.asarray(array))
-    element_type = getattr(runtime.HalElementType, _ELEMENT_TYPES.get(tensor.data_type, ""), None)
-    if element_type is None:
-        raise OnnxImportError(
-            f"IREE takes no input of type {DTYPES[tensor.data_type].name}", code="run-failed"
-        )
-    buffer = device.allocator.allocate_buffer_copy(
-        runtime.MemoryType.DEVICE_LOCAL | runtime.MemoryType.HOST_VISIBLE,
-        runtime.BufferUsage.DEFAULT | runtime.BufferUsage.MAPPING,
-        device,
-        np.frombuffer(tensor.raw_data or b"\0", np.uint8),
-    )
-    return runtime.HalBufferView(buffer, tensor.dims[:], element_type)
-
-
-def _download(runtime: Any, device: Any, view: Any) -> bytes:
+def _download(runtime: Any, device: Any, view: Any) -> bytearray:
     if not view.byte_length:
-        return b""
+        return bytearray()
     if not view.get_buffer().memory_type() & int(runtime.MemoryType.HOST_VISIBLE):
         whole = runtime.HalBufferView(
             view.get_buffer(), [view.byte_length], runtime.HalElementType.UINT_8
         )
-        return bytes(runtime.DeviceArray(device, whole).to_host().tobytes())
-    return bytes(view.map().asarray([view.byte_length], np.dtype(np.uint8)).tobytes())
+        return bytearray(runtime.DeviceArray(device, whole).to_host().data)
+    return bytearray(view.map().asarray([view.byte_length], np.dtype(np.uint8)).data)

@@ -61,8 +61,13 @@ def _error(failure: str, log: str, status: int) -> CompileError:
     error = CompileError(f"{failure}: {one_line(reason[:300])}")
     error.log = log
     if location:
-        error.node = re.sub(rb"\\(\\|..)", _unescape, location[1].encode()).decode(errors="replace")
+        error.node = unescaped(location[1])
     return error
+
+
+def unescaped(text: str) -> str:
+    """Return what a string of MLIR's holds."""
+    return re.sub(rb"\\(\\|..)", _unescape, text.encode()).decode(errors="replace")
 
 
 def _unescape(found: re.Match[bytes]) -> bytes:

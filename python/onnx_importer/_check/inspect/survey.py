@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from onnx import ModelProto, TensorProto, ValueInfoProto
 
 from onnx_importer._backends.support import Cell, Outcome, find_lowering
 from onnx_importer._backends.targets import Target, find_target
+from onnx_importer._cut import cut_graph, new_inputs
 from onnx_importer._ir import types
 from onnx_importer._ir.nodes import Operator
 from onnx_importer._ir.proto.graphs import walk_nodes
@@ -17,7 +19,7 @@ from onnx_importer._ir.sizes import symbol
 from onnx_importer._ir.tensors.dtypes import dtype_name
 from onnx_importer._ir.tensors.weights import byte_count
 from onnx_importer._ops import RULE_SET
-from onnx_importer._read.load import external
+from onnx_importer._read.load import external, load
 from onnx_importer._read.load.catalog import catalog_tensors
 from onnx_importer._read.load.data_files import MISSING, DataFiles
 from onnx_importer._read.load.reader import read_model
@@ -39,6 +41,10 @@ class Survey(NamedTuple):
 def survey_model(path: Source, options: ImportOptions) -> Survey:
     raw = read_model(path, options, Report())
     proto, files = raw.proto, DataFiles(raw.path, options)
+    if options.cuts:
+        whole = load(path, replace(options, elide_weights=True), Report())
+        with whole.weights:
+            cut_graph(proto.graph, new_inputs(whole, options), options.to_values)
     tensors, references, problems = [], [], []
     for item in catalog_tensors(proto).dense:
         try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
@@ -75,13 +75,6 @@ class Case:
 def key_of(node: NodeProto) -> str:
     """Return what identifies a node from one case to the next."""
     return next(filter(None, node.output), "")
-
-
-def operands_of(node: NodeProto) -> Iterator[str]:
-    """Yield the names that a node or its subgraphs read."""
-    for inner in walk_nodes([node]):
-        yield from filter(None, inner.input)
-        yield from (value.name for graph in subgraphs(inner) for value in graph.output)
 
 
 def _prune(graph: GraphProto, live: set[str]) -> None:

@@ -6,10 +6,17 @@ from collections.abc import Collection
 
 from onnx import helper
 
-from onnx_importer._check.reduce.case import Case, key_of, operands_of
+from onnx_importer._check.reduce.case import Case, key_of
 from onnx_importer._check.reduce.values import Values
 from onnx_importer._ir import types
-from onnx_importer._ir.proto.graphs import node_name, replace_all, subgraphs, walk_graphs, walk_nodes
+from onnx_importer._ir.proto.graphs import (
+    node_name,
+    operands_of,
+    replace_all,
+    subgraphs,
+    walk_graphs,
+    walk_nodes,
+)
 
 
 def cut(case: Case, keys: Collection[str], values: Values, hides: bool = False) -> Case:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, serialization
 
+from onnx_importer._check.reduce.bug_report import BugReport
 from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.store import Store
 from onnx_importer._check.validate.plain_copy import point_at
@@ -28,8 +29,9 @@ class Files:
         self.model = model
         self.inputs = model.with_suffix(".npz")
         self.data = model.with_name(f"{model.name}.data")
+        self.report = BugReport(model)
 
-    def save(self, case: Case, store: Store) -> list[Path]:
+    def save(self, case: Case, store: Store, upstream: Mapping[StrPath, list[Piece]]) -> list[Path]:
         model = case.copy().model
         large = [tensor for _, tensor in catalog_tensors(model).dense if is_stub(tensor)]
         is_internal = sum(map(byte_count, large)) <= _MAX_INTERNAL_BYTES
@@ -50,11 +52,12 @@ class Files:
             self.inputs: [_archive(case.feeds)],
         }
         files |= {self.data: data} if data else {}
-        write_files(files, is_binary=True)
+        write_files({**files, **upstream}, is_binary=True)
+        self.report.finish(upstream)
         if not data:  # an earlier run's would pass for this model's, and may hold real weights
             with os_errors(f"remove {quote(self.data)}"):
                 self.data.unlink(missing_ok=True)
-        return list(map(Path, files))
+        return list(map(Path, (*files, *upstream)))
 
 
 def _archive(arrays: Mapping[str, Array]) -> bytes:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from onnx import helper
@@ -15,8 +16,10 @@ from onnx_importer._backends.toolchains.iree import RawResult
 from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.store import Store
 from onnx_importer._check.validate.comparison import Tolerance, compare
+from onnx_importer._check.validate.original import WHOLE_AS_IT_IS
 from onnx_importer._check.validate.roundings import Roundings
-from onnx_importer._check.validate.runner import BACK_END_FAILURES, Runner, needs_parameters
+from onnx_importer._check.validate.runner import BACK_END_FAILURES, Runner
+from onnx_importer._compile import needs_parameters
 from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._pipeline import Imported, run_pipeline
 from onnx_importer._support.checks import Checks
@@ -41,6 +44,8 @@ class Failure(NamedTuple):
     warnings: frozenset[str]
     stage: Stage
     suspects: tuple[tuple[str, ...], ...] = ()  # groups of nodes' names, the likeliest first
+    error: float = math.inf  # of a mismatch
+    expected: Sequence[Array] = ()
 
     def is_like(self, first: Failure) -> bool:
         """A new warning means a new fault, and a clear error must not dwindle to rounding."""
@@ -52,16 +57,13 @@ class Judge:
     def __init__(
         self, options: ImportOptions, store: Store, checks: Checks, time_limit: float | None
     ) -> None:
-        # The case has what these say built in.
-        self._options = dataclasses.replace(
-            options, data_dir=None, dims={}, input_shapes={}, frozen_inputs={},
-            distinct_dims=(), verify_checksums=False, keep_temps=False, strict=False,
-            temp_dir=store.directory,
-        )  # fmt: skip
+        self.options = dataclasses.replace(
+            options, **WHOLE_AS_IT_IS, keep_temps=False, strict=False, temp_dir=store.directory
+        )
         self._store = store
         self._checks = checks
         self._deadline = time.monotonic() + (time_limit or float("inf"))
-        self._runner = Runner(options.target, store.directory, checks, BASE_SECONDS)
+        self._runner = Runner(self.options, store.directory, checks, BASE_SECONDS)
         self._last: tuple[bytes, Imported] | None = None  # which the runner has compiled
         self._last_phase: str | None = None  # of iree-compile, if no case need run
         self.may_be_rounding = False  # an output of the last case lies behind one
@@ -80,13 +82,13 @@ class Judge:
         return self._in_time(case, lambda: self._runner.expected(path, case.feeds))
 
     def imported(self, case: Case, legalize: bool = True) -> Imported:
-        options = self._options if legalize else dataclasses.replace(self._options, legalize=False)
+        options = self.options if legalize else dataclasses.replace(self.options, legalize=False)
         return run_pipeline(self._store.write(case.model), options, Report())
 
     def failure(self, case: Case, expected: list[Array]) -> Failure | None:
         """Raises OnnxImportError if the case does not import."""
         _declare_outputs(case, expected)
-        imported = self._to_compile(case)
+        imported = self.to_compile(case)
         warned = [item for item in imported.report.diagnostics if item.severity == "warning"]
         warnings, suspects = frozenset(d.code for d in warned), tuple(d.nodes for d in warned)
         try:
@@ -101,13 +103,15 @@ class Judge:
             if isinstance(error, CompileError) and error.node is not None:
                 suspects = ((error.node,), *suspects)
             message, stage = str(error), self._runner.stage
-            return Failure(error.code, message, _cause(message), warnings, stage, suspects)
+            return Failure(
+                error.code, message, _cause(message), warnings, stage, suspects, expected=expected
+            )
         roundings = Roundings(imported.model, self._checks)
         names = [value.name for value in case.graph.output]
         self.may_be_rounding = any(map(roundings.cause, names))
         allowed = [roundings.tolerance(n)._replace(usual=case.usual.get(n, 0)) for n in names]
         found = _mismatch(case, actual, expected, allowed, warnings)
-        return found and found._replace(suspects=suspects)
+        return found and found._replace(suspects=suspects, expected=expected)
 
     def stop_where_it_fails(self, case: Case, first: Failure) -> None:
         """From now on, end each compile after the phase in which this one fails."""
@@ -119,13 +123,13 @@ class Judge:
             if phase == _PHASES[-1] or self.failure(case, expected) is not None:
                 return
 
-    def _to_compile(self, case: Case) -> Imported:
+    def to_compile(self, case: Case) -> Imported:
         """One model on several sets of inputs is compiled once."""
         key = case.model.SerializeToString()
         if self._last is None or self._last[0] != key:
             imported = self.imported(case)
-            if needs_parameters(imported, self._options):
-                imported = imported.with_parameters(self._options)
+            if needs_parameters(imported, self.options):
+                imported = imported.with_parameters(self.options)
             self._last = key, imported
         return self._last[1]
 
@@ -168,5 +172,7 @@ def _mismatch(
             difference = compare(ours, theirs, tolerance._replace(times=factor))
             if not difference.matches:
                 message = f"IREE and ONNX Runtime disagree on {quote(value.name)}: {difference}"
-                return Failure("mismatch", message, cause, warnings, "compare")
+                return Failure(
+                    "mismatch", message, cause, warnings, "compare", error=difference.error
+                )
     return None

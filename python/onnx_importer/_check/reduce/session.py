@@ -17,7 +17,7 @@ from onnx_importer._check.reduce.seeding import originals
 from onnx_importer._check.reduce.start import first_case
 from onnx_importer._check.reduce.store import Store
 from onnx_importer._check.validate import Runner, validate
-from onnx_importer._check.validate.input_sets import InputSet
+from onnx_importer._check.validate.input_sets import InputSet, separate_sets
 from onnx_importer._check.validate.original import INPUTS_REMEDY, Original
 from onnx_importer._check.validate.runner import restated
 from onnx_importer._check.validate.validation import nothing_compared
@@ -29,7 +29,7 @@ from onnx_importer._support.errors import OnnxImportError, os_errors, quote
 from onnx_importer._support.options import ImportOptions, Source, StrPath
 from onnx_importer._support.results import ReductionResult, ValidationResult
 from onnx_importer._support.scratch import scratch_directory
-from onnx_importer._write import Destination, Request, protect_inputs
+from onnx_importer._write import Destination, Request, require_writable
 
 
 class Listener:
@@ -47,12 +47,10 @@ def plan_files(path: StrPath, imported: Imported, others: Request | None = None)
     if not Destination(path).is_file:
         raise OnnxImportError("--reduce needs the name of a file", code="bad-output")
     files = Files(Path(path))
-    paths: list[StrPath] = [files.model, files.inputs, files.data]
+    paths: list[StrPath] = [files.model, files.inputs, files.data, *files.report.fixed_paths()]
     paths += [others.module] if others and os.fspath(others.module) != "-" else []
-    destinations = list(map(Destination, paths))
-    protect_inputs(destinations, imported.model, others.other_inputs if others else ())
-    with destinations[0] as trial, trial.errors():
-        trial.open(binary=True)
+    other_inputs = others.other_inputs if others else ()
+    require_writable(paths, [*imported.model.file.source_files, *other_inputs])
     return files
 
 
@@ -73,8 +71,9 @@ def reduce(
             listener.step("validating", case)
 
             def validate_on(index: int) -> ValidationResult:
-                inputs = checks.inputs[index] if checks.inputs else sets[index].feeds
-                alone = dataclasses.replace(checks, inputs=[inputs])
+                given = [x for inputs in checks.inputs for x in separate_sets(inputs)]
+                inputs = given[index] if given else sets[index].feeds
+                alone = dataclasses.replace(checks, inputs=[inputs], tensor_dir=None)
                 return validate(source, imported, options, alone)
 
             found = _first_failure(case, sets, judge, validate_on)
@@ -90,16 +89,20 @@ def reduce(
                 pass  # the result says so
             finally:  # also on an interrupt
                 best, failure = reduction.best, reduction.failure
+                patience = judge.patience(best)
+                upstream = files.report.contents(
+                    judge.to_compile(best), judge.options, checks, best.feeds, failure, patience
+                )
                 result = ReductionResult(
                     failure.stage,
                     failure.code,
                     failure.message,
-                    tuple(files.save(best, store)),
+                    tuple(files.save(best, store, upstream)),
                     tuple(map(operator_name, best.nodes())),
                     tuple(originals(best)),
                     is_finished,
                 )
-                listener.saved(result, best, judge.patience(best))
+                listener.saved(result, best, patience)
             return result
 
 
@@ -109,8 +112,8 @@ def _input_sets(
     with os_errors(f"write in {quote(directory)}"):
         (directory := directory / "inputs").mkdir()
     timeout = time_allowed(imported.model, checks.timeout)
-    with closing(Runner(options.target, directory, checks, timeout)) as runner:
-        return Original(source, imported, options, directory, runner).input_sets(checks.inputs)
+    with closing(Runner(options, directory, checks, timeout)) as runner:
+        return Original(source, imported, options, directory, runner).input_sets(checks)
 
 
 def _first_failure(

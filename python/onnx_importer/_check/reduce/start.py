@@ -8,13 +8,13 @@ from onnx import GraphProto
 from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.store import Store
 from onnx_importer._check.validate.plain_copy import write_plain_copy
+from onnx_importer._cut import load_part
 from onnx_importer._ir import types
 from onnx_importer._ir.proto.constants import normalize_constant
 from onnx_importer._ir.proto.graphs import replace_all, walk_graphs
 from onnx_importer._ir.sizes import symbol
 from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._ir.tensors.weights import WeightStore
-from onnx_importer._read.load import load
 from onnx_importer._read.prepare import domains, repairs
 from onnx_importer._read.prepare.functions import inline_functions
 from onnx_importer._read.prepare.inputs import fix_inputs
@@ -34,7 +34,7 @@ def first_case(
     source: Source, options: ImportOptions, feeds: dict[str, Array], store: Store
 ) -> Case:
     report = Report()
-    file = load(source, options, report)
+    file = load_part(source, options, report)
     domains.unify_default_domain(file, report)
     inline_functions(file, report)
     repairs.repair(file, options, report)

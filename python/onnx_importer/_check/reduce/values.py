@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 from onnx import helper
 
-from onnx_importer._check.reduce.case import Case, operands_of
+from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.control_flow import expose
 from onnx_importer._check.reduce.judge import Judge
 from onnx_importer._check.reduce.store import Store
 from onnx_importer._ir import types
-from onnx_importer._ir.proto.graphs import names_defined, walk_graphs
+from onnx_importer._ir.proto.graphs import names_defined, operands_of, walk_graphs
 from onnx_importer._ir.proto.names import UniqueNames
 from onnx_importer._ir.sizes import Expression
 from onnx_importer._ir.tensors.arrays import Array

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnx_importer._backends.toolchains.iree import RawResult
+from onnx_importer._check.validate.bodies import BODY_OWNERS, Body
 from onnx_importer._check.validate.comparison import compare
 from onnx_importer._check.validate.original import Original
 from onnx_importer._check.validate.roundings import Roundings, downstream, is_quantizer
@@ -18,10 +19,11 @@ from onnx_importer._ir.proto.graphs import describe_node, names_defined, replace
 from onnx_importer._ir.proto.names import UniqueNames
 from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._ir.tensors.dtypes import DTYPES
-from onnx_importer._pipeline import Imported, run_pipeline
-from onnx_importer._support.diagnostics import Report
-from onnx_importer._support.errors import quote
+from onnx_importer._pipeline import Imported
+from onnx_importer._support.checks import Checks
+from onnx_importer._support.errors import OnnxImportError, quote
 
+_FIRST = "The first node that diverges is"
 _RECURRENT_SHARE = 2 / 255  # of the largest value: one step of a state that has both signs
 
 
@@ -35,9 +37,10 @@ class Steps(NamedTuple):
 
 class Probes:
     def __init__(
-        self, original: Original, imported: Imported, runner: Runner, roundings: Roundings
+        self, original: Original, imported: Imported, runner: Runner, checks: Checks
     ) -> None:
-        self._original, self._runner, self._roundings = original, runner, roundings
+        self._original, self._imported, self._runner = original, imported, runner
+        self._checks, self._roundings = checks, Roundings(imported.model, checks)
         self._sorted, graph = imported.model.file.graph, original.proto.graph
         self._outputs = [value.name for value in graph.output]
         producers = {name: node for node in graph.node for name in node.output if name}
@@ -51,19 +54,32 @@ class Probes:
         self._halves = [name for name, (_, d) in self._inner.items() if d == TensorProto.FLOAT16]
         self._imports: dict[tuple[str, ...], Imported] = {}
 
-    def first_divergence(self, feeds: dict[str, Array]) -> str:
+    def first_divergence(self, feeds: dict[str, Array], depth: int = 0) -> str | None:
         further = [name for name in self._inner if name not in self._outputs]
         actual = self._actual(further, feeds)
         probe = self._original.save("probe.onnx", self._original.proto, further)
         expected = dict(zip(actual, self._original.run(feeds, probe), strict=True))
         for name, (node, _) in self._inner.items():
             difference = compare(actual[name], expected[name], self._roundings.tolerance(name))
-            if not difference.matches:
-                return (
-                    f"The first node that diverges is {describe_node(node)}, "
-                    f"in its result {quote(name)}: {difference}."
-                )
-        return "No node diverges when all values are outputs, so IREE's fusions are at fault."
+            if difference.matches:
+                continue
+            found = f"{describe_node(node)}, in its result {quote(name)}: {difference}."
+            if node.op_type in BODY_OWNERS:
+                known = self._original.with_frozen(feeds) | expected
+                return self._divergence_in(node, known, depth + 1) or f"{_FIRST} {found}"
+            return f"{_FIRST} {found}"
+        return None
+
+    def _divergence_in(self, node: NodeProto, known: dict[str, Array], depth: int) -> str | None:
+        """Run a body as a model of its own, each time from the reference's values."""
+        with suppress(OnnxImportError):  # then the node itself is all that can be named
+            body = Body(self._original.proto, node, known, self._imported.model.graph)
+            part, imported = self._original.of_part(body.model, f"body{depth}.onnx")
+            probes = Probes(part, imported, self._runner, self._checks)
+            for place, feeds in body.runs(part.run):
+                if (found := probes.first_divergence(feeds, depth)) is not None:
+                    return f"{found}\nThat is in {place} of {describe_node(node)}."
+        return None
 
     def steps(self, feeds: dict[str, Array]) -> Steps:
         """The reference goes on from IREE's values around each quantizer, and at each float16
@@ -104,8 +120,7 @@ class Probes:
     def _actual(self, further: list[str], feeds: dict[str, Array]) -> dict[str, RawResult]:
         if (key := tuple(further)) not in self._imports:
             probe = self._original.save("probe.onnx", self._original.proto, further)
-            options = dataclasses.replace(self._original.options, data_dir=None)
-            self._imports[key] = run_pipeline(probe, options, Report())
+            self._imports[key] = self._original.import_variant(probe)
         results = self._runner.actual(self._imports[key], feeds, name="probe")
         return dict(zip([*self._outputs, *further], results, strict=True))
 

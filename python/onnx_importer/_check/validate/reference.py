@@ -42,7 +42,7 @@ def _run_evaluator(model: Path, feeds: Mapping[str, Array]) -> list[Array]:
     return [np.asarray(result) for result in results]
 
 
-def can_load(model: Path) -> bool:
+def reference_loads(model: Path) -> bool:
     try:
         _session(model)
     except Exception:  # perhaps only the way in which it is stored; a copy shows any other fault

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
-from onnx_importer._check.validate.input_sets import input_types
+from onnx_importer._backends.signature import input_types
 from onnx_importer._ir import types
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.nodes import Node, Value

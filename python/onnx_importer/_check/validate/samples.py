@@ -39,9 +39,9 @@ class _Sample(NamedTuple):
         return sum(share_of_numbers(array) for array in self.outputs)
 
 
-def seeded_sets(model: Model, run: Run) -> list[InputSet]:
+def seeded_sets(model: Model, run: Run, seed: int = 0) -> list[InputSet]:
     """`run` returns the reference's outputs, or raises if the model does not take the inputs."""
-    search = _Search(model, run)
+    search = _Search(model, run, seed)
     search.vary_sizes()
     search.vary_flags()
     search.vary_values()
@@ -49,7 +49,8 @@ def seeded_sets(model: Model, run: Run) -> list[InputSet]:
 
 
 class _Search:
-    def __init__(self, model: Model, run: Run) -> None:
+    def __init__(self, model: Model, run: Run, seed: int) -> None:
+        self._offset = seed << 32  # past the numbers of all the sets
         self._run, self._sizes, self._inputs = run, Sizes(model), inputs_of(model)
         self._errors: list[OnnxImportError] = []
         self._tried: set[tuple[object, ...]] = set()
@@ -190,6 +191,7 @@ class _Search:
         return None
 
     def _draw(self, choice: Choice, style: Style) -> dict[str, Array]:
+        style = style._replace(seed=style.seed + self._offset)
         generator, shapes = np.random.default_rng(style.seed), self._sizes.shapes(choice)
         past = 0 if self._sizes.past is None else choice[self._sizes.past]
         return {x.name: x.draw(shapes[x.name], past, style, generator) for x in self._inputs}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import cache, cached_property, partial
 from typing import Literal, NamedTuple
 
@@ -18,7 +18,9 @@ from onnx_importer._check.validate.input_sets import InputSet
 from onnx_importer._check.validate.original import INPUTS_REMEDY, Original
 from onnx_importer._check.validate.probes import Probes, Steps
 from onnx_importer._check.validate.roundings import Roundings
-from onnx_importer._check.validate.runner import BACK_END_FAILURES, Runner, needs_parameters
+from onnx_importer._check.validate.runner import BACK_END_FAILURES, Runner
+from onnx_importer._check.validate.saved_tensors import SavedTensors
+from onnx_importer._compile import needs_parameters
 from onnx_importer._ir import types
 from onnx_importer._ir.tensors.arrays import Array, from_array
 from onnx_importer._pipeline import Imported, blame
@@ -30,6 +32,7 @@ from onnx_importer._support.scratch import scratch_directory
 from onnx_importer._write import Request
 
 _REMEDY = "--reduce least.onnx writes the smallest model that fails in this way."
+_FUSIONS = "No node diverges when all values are outputs, so IREE's fusions are at fault."
 _VERDICTS = (*BACK_END_FAILURES, "reference-failed", "mismatch", "inconclusive")
 Show = Callable[[str], None]
 
@@ -43,12 +46,19 @@ def validate(
     show: Show = lambda _: None,
 ) -> ValidationResult:
     """Raises OnnxImportError only if the request is at fault, as with inputs that do not fit."""
-    with imported.report.stage("validate"), scratch_directory(options, imported.report) as scratch:
+    with imported.report.stage("validate"), sides(source, imported, options, checks) as both:
+        return Validation(both[0], imported, checks, both[1], show).run(written)
+
+
+@contextmanager
+def sides(
+    source: Source, imported: Imported, options: ImportOptions, checks: Checks
+) -> Iterator[tuple[Original, Runner]]:
+    with scratch_directory(options, imported.report) as scratch:
         options = dataclasses.replace(options, keep_temps=False, strict=False)
         timeout = time_allowed(imported.model, checks.timeout)
-        with closing(Runner(options.target, scratch, checks, timeout)) as runner:
-            original = Original(source, imported, options, scratch, runner)
-            return Validation(original, imported, checks, runner, show).run(written)
+        with closing(Runner(options, scratch, checks, timeout)) as runner:
+            yield Original(source, imported, options, scratch, runner), runner
 
 
 def nothing_compared(names: Sequence[str], references: Sequence[Sequence[Array]]) -> str:
@@ -91,6 +101,7 @@ class Validation:
         self._runner, self._show = runner, show
         self._names = [value.name for value in imported.model.graph.outputs]
         self._roundings = Roundings(imported.model, checks)
+        self.sets: list[InputSet] = []
         self._findings: list[_Finding] = []
         self._stage: Stage = "compare"
 
@@ -105,14 +116,14 @@ class Validation:
         return dataclasses.replace(result, outputs=tuple(f.comparison() for f in self._findings))
 
     def _check_all(self, written: Request | None) -> None:
-        imported = self._imported
+        imported, saved = self._imported, SavedTensors(self._checks.tensor_dir, self._names)
         if needs_parameters(imported, self._original.options):
             self._show("validating with the weights as parameters, since they are too large")
             options = dataclasses.replace(self._original.options, externalize_params=True)
             self._original.options = options  # for any probe
             imported, written = imported.with_parameters(options), None
         try:
-            sets = self._original.input_sets(self._checks.inputs)
+            sets = self.sets = self._original.input_sets(self._checks)
             expected = [self._original.expected(item) for item in sets]
         except OnnxImportError as error:
             # That the module compiles can be known all the same.
@@ -121,7 +132,13 @@ class Validation:
             raise
         if not self._checks.inputs:
             self._show_sets(sets)
-        actual = [self._actual(imported, item, written) for item in sets]
+        actual: list[list[RawResult]] = []
+        try:
+            actual.extend(self._actual(imported, item, written) for item in sets)
+        except OnnxImportError:
+            saved.write(sets, expected, actual)
+            raise
+        saved.write(sets, expected, actual)
         for index, item in enumerate(sets):
             self._findings += self._judge_set(index, item, actual[index], expected[index])
         self._show_findings(len(sets))
@@ -257,7 +274,7 @@ class Validation:
         if not self._is_reference_right(item, name):
             return "ONNX Runtime does not give the recorded outputs either."
         try:
-            return self._probes.first_divergence(item.feeds)
+            return self._probes.first_divergence(item.feeds) or _FUSIONS
         except OnnxImportError as error:
             return f"The first node that diverges was not found: {one_line(error)}"
 
@@ -284,4 +301,4 @@ class Validation:
 
     @cached_property
     def _probes(self) -> Probes:
-        return Probes(self._original, self._imported, self._runner, self._roundings)
+        return Probes(self._original, self._imported, self._runner, self._checks)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnx_importer._cli.batch.job import Outcome
 from onnx_importer._cli.batch.plan import Job, Plan
-from onnx_importer._cli.batch.records import Record, read_records
+from onnx_importer._cli.batch.records import MODULE_SUFFIXES, Record, read_records
 from onnx_importer._support.errors import OnnxImportError, listing, quote
 from onnx_importer._support.results import STAGES
 
@@ -109,7 +109,9 @@ def _checks_lost(before: Record, outcome: Outcome) -> Iterator[str]:
         return
     if before.is_validated and not outcome.is_validated:
         yield "is no longer validated"
-    elif before.is_imported and outcome.job.output.suffix not in (".mlir", ".mlirbc"):
+    elif before.is_compiled and not outcome.is_compiled:
+        yield "is no longer compiled"
+    elif before.is_imported and outcome.job.output.suffix not in MODULE_SUFFIXES:
         yield "is no longer imported"
     elif before.code in _COMPARED and outcome.code not in (None, *_COMPARED):
         yield f"is no longer compared [{outcome.code}]"

@@ -15,6 +15,7 @@ from onnx_importer._cli.arguments import changed_flags
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._support.diagnostics import Diagnostic, Report
 from onnx_importer._support.errors import (
+    OF_THE_MACHINE,
     InternalError,
     OnnxImportError,
     internal_errors,
@@ -47,6 +48,10 @@ class Outcome:
     error: str | None = None
     diagnostics: list[Diagnostic] = field(default_factory=list)
     is_validated: bool = False
+    is_compiled: bool = False  # or was to be
+    compile_seconds: float | None = None
+    run_seconds: float | None = None
+    reference_seconds: float | None = None
     largest_error: float | None = None
     flags: dict[str, Any] = field(default_factory=dict)  # where they differ from the batch's
     inputs: list[InputSource] = field(default_factory=list)  # none if they were seeded
@@ -65,7 +70,7 @@ def run_job(shared: argparse.Namespace, job: Job) -> Outcome:
         with internal_errors():
             result = _work(shared, report, outcome)
     except OnnxImportError as error:
-        if error.code == "missing-package":  # a fault of the run, and of no model
+        if error.code in OF_THE_MACHINE:  # a fault of the run, and of no model
             raise
         if isinstance(error.__cause__, ImportError):
             raise missing_package(f"a package cannot be loaded: {error.__cause__}") from error
@@ -83,6 +88,7 @@ def run_job(shared: argparse.Namespace, job: Job) -> Outcome:
             so_far.elements + output.wrong_elements,
             so_far.sets + 1,
         )
+    outcome.compile_seconds = report.seconds.get("compile")
     outcome.diagnostics, outcome.seconds = list(report.diagnostics), time.perf_counter() - start
     return outcome
 
@@ -101,12 +107,18 @@ def _work(shared: argparse.Namespace, report: Report, outcome: Outcome) -> Valid
     if args.inspect:
         write_inspection(args, job.output)
         return ValidationResult()
-    outcome.is_validated = args.validate = args.validate or args.reduce is not None
+    outcome.is_validated = args.validate = (
+        args.validate or args.benchmark or args.reduce is not None
+    )
+    outcome.is_compiled = args.validate or args.compile
     outcome.inputs = [
         InputSource(os.path.relpath(path, job.model.parent), any(path.glob("output_*.pb")))
         for path in (input_paths(args) if args.validate else ())
     ]
-    result = import_one(args, report, None, partial(report.note, code="validated"))
+    args.save_tensors = args.save_tensors and args.save_tensors / job.stem
+    timed = import_one(args, report, None, partial(report.note, code="validated"))
+    outcome.run_seconds, outcome.reference_seconds = timed.run_seconds, timed.reference_seconds
+    result = timed.validation
     if args.reduce is not None and result.code not in (None, "reference-failed", "inconclusive"):
         from onnx_importer._cli.reduction import reduce_quietly
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from onnx_importer._cli.arguments import parse_further
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._cli.conflicts import find_conflict
+from onnx_importer._ir.proto.graphs import names_defined
 from onnx_importer._read.load.reader import read_model
 from onnx_importer._support.diagnostics import Report
 from onnx_importer._support.errors import OnnxImportError, listing, os_errors, quote
@@ -24,9 +25,11 @@ _NAMING_FLAGS = {
     "distinct_dim": "named size",
     "input_shape": "input",
     "freeze_input": "input",
+    "from_values": "value",
+    "to_values": "value",
 }
 _OF_THE_BATCH = """output_file output_dir jobs report junit baseline shard reduce inspect json
-    depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs"""
+    depfile save_params_to temp_dir keep_temps emit_bytecode more_inputs compile save_tensors"""
 # iree-compile's flags for a program or a library to load, and a file of further flags.
 _NAMES_CODE = re.compile(r"^@|^[^=]*(linker|plugin|ptxas|substitute|object|bc-dir|flagfile)")
 _QUOTED = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
@@ -60,11 +63,9 @@ def require_names(models: Iterable[Path], args: argparse.Namespace) -> None:
         unseen = {flag: [n for n in left if n not in names[flag]] for flag, left in unseen.items()}
     for flag, left in unseen.items():
         if left:
-            raise OnnxImportError(
-                f"--{flag.replace('_', '-')}: no model has the {_NAMING_FLAGS[flag]} "
-                f"{listing(list(map(quote, left)))}",
-                code="bad-option",
-            )
+            spelled = flag.removesuffix("_values").replace("_", "-")
+            what = f"{_NAMING_FLAGS[flag]} {listing(list(map(quote, left)))}"
+            raise OnnxImportError(f"--{spelled}: no model has the {what}", code="bad-option")
 
 
 def _name_in(value: str | tuple[str, object]) -> str:
@@ -76,7 +77,9 @@ def _names_in(model: Path, args: argparse.Namespace) -> dict[str, set[str]]:
     inputs = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     shapes = (value.type.tensor_type.shape for value in graph.input if value.name in inputs)
     sizes = {dim.dim_param for shape in shapes for dim in shape.dim}
-    return {"dim": sizes, "distinct_dim": sizes, "input_shape": inputs, "freeze_input": inputs}
+    values = set(names_defined(graph)) if args.from_values or args.to_values else set()
+    inputs |= values.intersection(args.from_values)
+    return dict(zip(_NAMING_FLAGS, (sizes, sizes, inputs, inputs, values, values), strict=True))
 
 
 def split_words(text: str) -> list[str]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from onnx_importer._cli.batch.job import Outcome, run_job
 from onnx_importer._cli.batch.plan import Job
 from onnx_importer._cli.startup import set_up_process
-from onnx_importer._support.errors import OnnxImportError
+from onnx_importer._support.errors import OF_THE_MACHINE, OnnxImportError
 from onnx_importer._support.worker import Worker
 
 
@@ -68,7 +68,7 @@ class Pool:
                         self._finished.put(worker.call(run_job, self._shared, job))
                         job = self._next_job()
             except Exception as error:  # whatever it was, the job must be accounted for
-                if isinstance(error, OnnxImportError) and error.code == "missing-package":
+                if isinstance(error, OnnxImportError) and error.code in OF_THE_MACHINE:
                     self._finished.put(error)
                     return
                 if job is not None:

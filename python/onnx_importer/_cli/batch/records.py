@@ -15,6 +15,7 @@ from onnx_importer._support.errors import OnnxImportError, os_errors, printable,
 from onnx_importer._support.results import STAGES
 
 FORMAT_VERSION = 1
+MODULE_SUFFIXES = (".mlir", ".mlirbc", ".vmfb")
 
 
 class Record(NamedTuple):
@@ -27,6 +28,7 @@ class Record(NamedTuple):
     stage: str | None
     code: str | None
     is_imported: bool  # and not only inspected
+    is_compiled: bool
     is_validated: bool
     warnings: frozenset[str] | None  # their codes
     inputs: list[InputSource] | None
@@ -113,7 +115,8 @@ def _read_entry(report: Path, entry: dict[str, Any]) -> Record:
         status == "failed",
         stage,
         entry.get("code"),
-        (entry.get("output") or "").endswith((".mlir", ".mlirbc")),
+        (entry.get("output") or "").endswith(MODULE_SUFFIXES),
+        bool(entry.get("compiled")),
         bool(entry.get("validated")),
         None if entry.get("warnings") and not codes else codes,
         None if inputs is None else list(map(_read_source, inputs)),

@@ -49,6 +49,10 @@ def _entry(outcome: Outcome) -> dict[str, Any]:
         "stage": outcome.stage,
         "code": outcome.code,
         "validated": outcome.is_validated,
+        "compiled": outcome.is_compiled,
+        "compile_seconds": outcome.compile_seconds,
+        "run_seconds": outcome.run_seconds,
+        "reference_seconds": outcome.reference_seconds,
         "largest_error": _finite(outcome.largest_error),
         "flags": outcome.flags,
         "inputs": [source._asdict() for source in outcome.inputs] if outcome.is_validated else None,
@@ -59,7 +63,7 @@ def _entry(outcome: Outcome) -> dict[str, Any]:
         "diagnostics": [
             {"severity": item.severity, "code": item.code, "nodes": item.nodes}
             for item in outcome.diagnostics
-            if item.code != "validated"
+            if item.code not in ("command", "validated")
         ],
         "reduced": outcome.reduced and str(outcome.reduced),
     }

@@ -16,6 +16,7 @@ from onnx_importer._cli.batch.plan import Job, plan_jobs, shard
 from onnx_importer._cli.batch.pool import Pool
 from onnx_importer._cli.startup import Stopped
 from onnx_importer._cli.terminal import ProgressBar, is_shown, private_values, say
+from onnx_importer._cli.times import describe_ratio
 from onnx_importer._support.diagnostics import Report
 from onnx_importer._support.errors import OnnxImportError, counted, listing, os_errors, quote
 from onnx_importer._support.options import ImportOptions
@@ -26,12 +27,23 @@ from onnx_importer._support.scratch import scratch_directory
 def import_many(args: argparse.Namespace) -> None:
     plan = plan_jobs([args.input_file, *args.more_inputs], args.output_dir, _suffix(args))
     jobs = plan.jobs if args.shard is None else shard(plan.jobs, *args.shard)
-    if args.validate or args.reduce is not None:
-        require_extra("--validate" if args.validate else "--reduce")
+    if args.validate or args.benchmark or args.reduce is not None:
+        require_extra(
+            "--validate" if args.validate else "--reduce" if args.reduce else "--benchmark"
+        )
+    elif args.compile:
+        require_extra("--compile", needs_reference=False)
     baseline = Baseline(args.baseline, plan) if args.baseline else None
     if baseline is not None:
         baseline.require_match(jobs)
-    if args.dim or args.distinct_dim or args.input_shape or args.freeze_input:
+    if (
+        args.dim
+        or args.distinct_dim
+        or args.input_shape
+        or args.freeze_input
+        or args.from_values
+        or args.to_values
+    ):
         from onnx_importer._cli.batch.model_flags import require_names
 
         require_names((job.model for job in plan.jobs), args)
@@ -67,7 +79,7 @@ def import_many(args: argparse.Namespace) -> None:
 def _suffix(args: argparse.Namespace) -> str:
     if args.inspect:
         return ".inspection.json" if args.json else ".inspection.txt"
-    return ".mlirbc" if args.emit_bytecode else ".mlir"
+    return ".vmfb" if args.compile else ".mlirbc" if args.emit_bytecode else ".mlir"
 
 
 def _run(args: argparse.Namespace, jobs: Sequence[Job], outcomes: dict[Job, Outcome]) -> None:
@@ -152,6 +164,8 @@ def _messages(outcome: Outcome, args: argparse.Namespace) -> list[str]:
         lines.append(f"error: {outcome.error}")
     elif args.verbose:
         lines.append(f"imported in {outcome.seconds:.3f} s")
+    if outcome.run_seconds and outcome.reference_seconds and not (args.quiet or args.verbose):
+        lines.append(describe_ratio(outcome.run_seconds, outcome.reference_seconds))
     if outcome.reduced is not None and not args.quiet:
         lines.append(f"reduced to {quote(outcome.reduced)}")
     if outcome.private_tensors:

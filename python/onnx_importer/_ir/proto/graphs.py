@@ -50,6 +50,13 @@ def names_defined(graph: GraphProto) -> list[str]:
     return names
 
 
+def operands_of(node: NodeProto) -> Iterator[str]:
+    """Yield the names that a node or its subgraphs read."""
+    for inner in walk_nodes([node]):
+        yield from filter(None, inner.input)
+        yield from (value.name for graph in subgraphs(inner) for value in graph.output)
+
+
 def replace_all(field: Any, items: Iterable[Any]) -> None:
     """Set a repeated field. Messages are copied, so later changes to the items are lost."""
     items = list(items)

@@ -37,6 +37,8 @@ class ModelFile:
     weights: WeightStore
     source_files: list[DataFile]  # the model's own file and its data files
     has_subgraphs: bool  # in its graph or in its functions
+    cut_off: set[str] | None = None  # if it is a part, the inputs and sizes that only the rest has
+    given_inputs: list[str] = field(default_factory=list)  # before any became constants
 
     @property
     def graph(self) -> GraphProto:

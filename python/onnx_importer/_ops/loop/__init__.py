@@ -72,7 +72,9 @@ def _shared_starts(n: NodeView) -> list[int]:
         and isinstance(x.type, TensorType)
         and 0 not in x.shape
         and x.producer("ConstantOfShape", "Expand") is None
-        and any(user and user.node is not n.node and user.node.graph is n.node.graph for user in x.users)
+        and any(
+            user and user.node is not n.node and user.node.graph is n.node.graph for user in x.users
+        )
     ]
 
 

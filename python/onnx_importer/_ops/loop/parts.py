@@ -8,6 +8,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._infer import is_counted
 from onnx_importer._infer.sweep import outside_of
+from onnx_importer._ir.nodes import Node, Value
 from onnx_importer._ir.operands import is_while_loop
 from onnx_importer._ir.types import TensorType, ValueType, Wrapper
 from onnx_importer._rewrite import END, Builder, Extent, InvalidNodeError, NodeView, Tensor
@@ -113,9 +114,28 @@ def while_loop(
 
     def body(_: Tensor, running: Tensor, count: Tensor, *state: Tensor) -> list[Tensor]:
         goes_on, *new = step(count, [b.const(True, T.BOOL), *state])
+        varying = _computed_from([count, *state], b.nodes)
+        for position, x in enumerate(new):
+            # Nor may IREE find that a new value is a constant, or another of them.
+            if x.value not in varying or any(x.is_copy_of(other) for other in new[:position]):
+                new[position] = _tied_to(b, x, (count + position + 1).apply("Min", 0))
         spread = b.arange(_RARE_SIZE).cast(T.INT32) * (goes_on & (count > -1)).cast(T.INT32)
         return [spread.reduce("Max", [0], keep=False) > 0, count + 1, *new]
 
     graph = b.subgraph([INDEX_TYPE, FLAG_TYPE, INDEX_TYPE, *state_types[1:]], body)
     results = b.ops(len(initial), "Loop", END, initial[0], 0, *initial[1:], body=graph)
     return [results[0].vouched(), *results[1:]]
+
+
+def _computed_from(arguments: Sequence[Tensor], nodes: Sequence[Node]) -> set[Value | None]:
+    found: set[Value | None] = {x.value for x in arguments}
+    for node in nodes:
+        if not node.is_op("Shape", "Size") and not found.isdisjoint(node.inputs):
+            found.update(node.results)
+    return found
+
+
+def _tied_to(b: Builder, x: Tensor, zero: Tensor) -> Tensor:
+    if not x.rank:
+        return (zero < 0).where(b.const(1, x.dtype), (zero > 0).where(b.const(0, x.dtype), x))
+    return x.take(b.arange(x.extent(0)) + zero, 0)

@@ -24,6 +24,7 @@ from onnx_importer._support.options import ImportOptions
 
 def prepare(file: ModelFile, options: ImportOptions, report: Report) -> Model:
     """Return a valid, sorted graph with unique names and no local functions."""
+    file.given_inputs = [value.name for value in file.graph.input]
     domains.unify_default_domain(file, report)
     inline_functions(file, report)
     domains.repair_domains(file, options.clear_domain, report)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def fix_inputs(
 ) -> tuple[dict[str, ValueType], dict[str, int]]:
     """Return the type of each input that remains, and the named sizes that are now fixed."""
     inputs = {value.name: signature[value.name] for value in file.graph.input}
+    options = without_names(options, file.cut_off)
     size_names = [d for t in inputs.values() for d in _labels(t) if isinstance(d, str)]
     _require_known("--dim", options.dims, size_names, "named input dimension")
     _require_known("--distinct-dim", options.distinct_dims, size_names, "named input dimension")
@@ -59,6 +61,18 @@ def fix_inputs(
         if types.innermost(fixed).dtype:  # for onnx's own inference
             value.type.CopyFrom(types.to_proto(inputs[value.name], lambda size: size.label or ""))
     return inputs, sizes
+
+
+def without_names(options: ImportOptions, names: Container[str] | None) -> ImportOptions:
+    if names is None:
+        return options
+    return replace(
+        options,
+        dims={name: size for name, size in options.dims.items() if name not in names},
+        distinct_dims=[name for name in options.distinct_dims if name not in names],
+        input_shapes={name: x for name, x in options.input_shapes.items() if name not in names},
+        frozen_inputs={name: x for name, x in options.frozen_inputs.items() if name not in names},
+    )
 
 
 def with_sizes(value_type: ValueType, sizes: Mapping[str, int]) -> ValueType:

@@ -11,6 +11,7 @@ from torch_mlir import ir
 # torch_mlir.dialects.torch exports the same function, but first defines every op's wrapper.
 from torch_mlir._mlir_libs._torchMlir import register_dialect
 
+from onnx_importer._backends.signature import REFLECTION_KEY
 from onnx_importer._ir import types
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.nodes import Graph, Value
@@ -89,6 +90,10 @@ def _module_text(model: Model, graph: Graph, placement: Placement, resources: Re
         "function_type = ({}) -> ({})".format(*signature),
         *(f"torch.onnx_meta.{name} = {value}" for name, value in facts.items()),
     ]
+    if placement.reflection:
+        attributes.append(
+            f"iree.reflection = {{{REFLECTION_KEY} = {text_literal(placement.reflection)}}}"
+        )
     body.emit(graph, "func.return")
     location = text_literal(f"graph:{graph.name}")
     return "\n".join(

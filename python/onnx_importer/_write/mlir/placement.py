@@ -31,6 +31,7 @@ class Placement:
     parameter_inputs: frozenset[str] = frozenset()  # inputs whose data the user will supply
     elides: bool = False
     uses_literals: bool = False
+    reflection: str = ""  # a signature, which IREE places in the binary
 
     def is_literal(self, tensor: TensorProto) -> bool:
         """The lowering of onnx.Constant copies its data, but also unpacks bools and nibbles."""

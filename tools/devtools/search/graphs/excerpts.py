@@ -11,8 +11,7 @@ from onnx import NodeProto, ValueInfoProto, numpy_helper
 from devtools.oracle import Oracle
 from devtools.search.draft import Name
 from devtools.search.graphs.growth import MOST_NODES, Growth, declaration
-from onnx_importer._check.reduce.case import operands_of
-from onnx_importer._ir.proto.graphs import replace_all, subgraphs
+from onnx_importer._ir.proto.graphs import operands_of, replace_all, subgraphs
 
 
 def cut_excerpt(g: Growth, source: Path) -> bool:

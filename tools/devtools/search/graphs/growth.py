@@ -20,9 +20,9 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper
 from devtools.oracle import Oracle
 from devtools.search.draft import Draft, Name, Shape, Size, T
 from devtools.search.values import MIXTURES
-from onnx_importer._check.reduce.case import Case, operands_of
+from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.validate.comparison import Tolerance, compare
-from onnx_importer._ir.proto.graphs import walk_nodes
+from onnx_importer._ir.proto.graphs import operands_of, walk_nodes
 from onnx_importer._ir.tensors.arrays import Array
 
 FEWEST_NODES, MOST_NODES = 5, 40

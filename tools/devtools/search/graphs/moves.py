@@ -88,7 +88,7 @@ class Moves:
         return results
 
     def _variation(self) -> None:
-        """Repeat an earlier step, as it is or with one operand changed, and perhaps join the two."""
+        """Repeat an earlier step, as it is or with one operand changed, and perhaps join them."""
         g = self._g
         plain = [step for step in g.steps if not any(map(subgraphs, step[0]))]
 

@@ -63,7 +63,9 @@ def _one_stage(kind: Any, *ratios: float) -> Any:
 
 def _ssd() -> Any:
     boxes = DefaultBoxGenerator([[2]], scales=[0.2, 0.5])
-    return detection.ssd.SSD(_stages(), boxes, (64, 64), 3, topk_candidates=20, detections_per_img=8)
+    return detection.ssd.SSD(
+        _stages(), boxes, (64, 64), 3, topk_candidates=20, detections_per_img=8
+    )
 
 
 class _Detections(nn.Module):

@@ -17,7 +17,11 @@ class GreedyDecoder(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.words, self.keys, self.scores = nn.Embedding(96, 16), nn.Linear(16, 16), nn.Linear(16, 96)
+        self.words, self.keys, self.scores = (
+            nn.Embedding(96, 16),
+            nn.Linear(16, 16),
+            nn.Linear(16, 96),
+        )
 
     def forward(self, words: Tensor) -> Tensor:
         is_done = words[:, 0] < 0
@@ -33,7 +37,11 @@ class GreedyDecoder(nn.Module):
 class BeamDecoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.words, self.step, self.scores = nn.Embedding(96, 16), nn.Linear(32, 16), nn.Linear(16, 96)
+        self.words, self.step, self.scores = (
+            nn.Embedding(96, 16),
+            nn.Linear(32, 16),
+            nn.Linear(16, 96),
+        )
 
     def forward(self, words: Tensor) -> tuple[Tensor, Tensor]:
         state = self.words(words).mean(1)
@@ -99,7 +107,9 @@ class SpectralMask(nn.Module):
         self.mask, self.window = nn.Conv1d(17, 17, 3, padding=1), torch.hann_window(32)
 
     def forward(self, wave: Tensor) -> Tensor:
-        spectrum = torch.view_as_real(torch.stft(wave, 32, 8, window=self.window, return_complex=True))
+        spectrum = torch.view_as_real(
+            torch.stft(wave, 32, 8, window=self.window, return_complex=True)
+        )
         kept = spectrum * self.mask(spectrum.square().sum(3).log1p()).sigmoid().unsqueeze(3)
         frames = torch.fft.irfft(torch.view_as_complex(kept), 32, 1) * self.window.unsqueeze(1)
         length = 8 * frames.size(2) + 24

@@ -52,7 +52,9 @@ def _message_passing(nodes: Any) -> Any:
 def _cnn(image: Any) -> Any:
     layout = ("NHWC", "HWIO", "NHWC")
     x = lax.conv_general_dilated(image, _weight(3, 3, 3, 8), (2, 2), "SAME", None, None, layout)
-    x = lax.conv_general_dilated(jax.nn.relu(x), _weight(2, 2, 8, 8), (1, 1), "VALID", None, (2, 2), layout)
+    x = lax.conv_general_dilated(
+        jax.nn.relu(x), _weight(2, 2, 8, 8), (1, 1), "VALID", None, (2, 2), layout
+    )
     return x.mean((1, 2)) @ _weight(8, 4)
 
 

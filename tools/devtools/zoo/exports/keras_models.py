@@ -60,7 +60,9 @@ def _video_cnn(video: Any) -> Any:
 def _densenet(image: Any) -> Any:
     for _ in range(2):
         for _ in range(3):
-            new = layers.Conv2D(4, 3, padding="same")(layers.ReLU()(layers.BatchNormalization()(image)))
+            new = layers.Conv2D(4, 3, padding="same")(
+                layers.ReLU()(layers.BatchNormalization()(image))
+            )
             image = layers.Concatenate()([image, new])
         image = layers.AveragePooling2D(2)(layers.Conv2D(8, 1)(image))
     return layers.GlobalMaxPooling2D()(image)

@@ -35,7 +35,12 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
     "bit": {"num_groups": 4, "hidden_sizes": [32, 32, 64, 64]},
     "cvt": {"embed_dim": [16, 24, 32], "depth": [1, 2, 3], "num_heads": [1, 2, 4]},
     "nemotron": {"num_key_value_heads": 2},
-    "funnel": {"block_sizes": [1, 1], "d_head": 16, "d_inner": 96, "architectures": ["FunnelModel"]},
+    "funnel": {
+        "block_sizes": [1, 1],
+        "d_head": 16,
+        "d_inner": 96,
+        "architectures": ["FunnelModel"],
+    },
     "rwkv": {"attention_hidden_size": 64},
     "efficientnet": {"width_coefficient": 0.25, "depth_coefficient": 0.2, "hidden_dim": 320},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},

@@ -11,7 +11,9 @@ def _nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     return scores.argsort(descending=True)
 
 
-def _roi_align(x: Tensor, regions: Tensor, scale: float, height: int, width: int, *_: Any) -> Tensor:
+def _roi_align(
+    x: Tensor, regions: Tensor, scale: float, height: int, width: int, *_: Any
+) -> Tensor:
     return x.new_zeros(len(regions), x.shape[1], height, width)
 
 
