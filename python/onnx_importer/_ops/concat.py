@@ -170,8 +170,16 @@ def concat_shared_beginning(b: Builder, *parts: Tensor, axis: int) -> Tensor:
 
 
 def sizes_that_must_be_one(node: NodeView) -> list[tuple[int, int]]:
-    """Return each operand and axis, past the batch, whose dynamic size has to match a static 1."""
-    if node.op_type == "Conv":
+    """Return each operand and axis whose dynamic size has to match a static 1."""
+    if node.op_type in ("Gemm", "MatMul"):
+        left, right = node.operands[:2]
+        axes = (
+            left.axis(-1 - node.attr("transA", 0)),
+            max(right.rank - 2 + node.attr("transB", 0), 0),
+        )
+        is_single = 1 in (left.shape[axes[0]], right.shape[axes[1]])
+        places = list(enumerate(axes)) if is_single else []
+    elif node.op_type == "Conv":
         is_single = node.operand(1).shape[1] == 1 and node.attr("group", 1) == 1
         places = [(0, 1)] if is_single else []
     else:
@@ -184,9 +192,11 @@ def sizes_that_must_be_one(node: NodeView) -> list[tuple[int, int]]:
 @workaround(
     op.Concat,
     op.Conv,
+    op.Gemm,
+    op.MatMul,
     when=lambda n: any(n.operand(i).is_computed for i, _ in sizes_that_must_be_one(n)),
     seen_in=IREE,
-    fails="a dynamic size that has to be 1 here becomes 0 in a Conv of the same tensor",
+    fails="a dynamic size that has to be 1 here becomes 0 for the tensor's other users",
 )
 def size_deduced_as_one(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     """Unlike a Reshape or a Slice, a Gather says nothing of the size that it reads from."""

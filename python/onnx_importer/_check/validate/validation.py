@@ -33,6 +33,7 @@ from onnx_importer._write import Request
 
 _REMEDY = "--reduce least.onnx writes the smallest model that fails in this way."
 _FUSIONS = "No node diverges when all values are outputs, so IREE's fusions are at fault."
+_CLOSE_CALL, _CONDITIONING = 10, 4  # times the tolerance, and times the reference's own change
 _VERDICTS = (*BACK_END_FAILURES, "reference-failed", "mismatch", "inconclusive")
 Show = Callable[[str], None]
 
@@ -178,6 +179,7 @@ class Validation:
         self, index: int, item: InputSet, actual: list[RawResult], expected: list[Array]
     ) -> list[_Finding]:
         steps = cache(partial(self._steps, item))
+        shaken = cache(partial(self._shaken, item))
         findings, usual = [], dict(zip(self._names, item.usual, strict=False))
         for name, ours, theirs in zip(self._names, actual, expected, strict=True):
             tolerance = self._roundings.tolerance(name)._replace(usual=usual.get(name, 0))
@@ -186,8 +188,32 @@ class Validation:
             may_be_rounding = self._roundings.cause(name) and np.isfinite(difference.error)
             if not difference.matches and may_be_rounding and self._is_reference_right(item, name):
                 finding = self._second_look(finding, item, ours, theirs, steps())
+            elif not difference.matches and self._is_close_call(item, name, ours, theirs):
+                finding = self._by_conditioning(finding, theirs, shaken()[name])
             findings.append(finding)
         return findings
+
+    def _is_close_call(self, item: InputSet, name: str, ours: RawResult, theirs: Array) -> bool:
+        is_ours_to_say = self._checks.rtol is None and self._checks.atol is None
+        wider = self._roundings.tolerance(name)._replace(times=_CLOSE_CALL)
+        is_close = is_ours_to_say and compare(ours, theirs, wider).matches
+        return is_close and self._is_reference_right(item, name)
+
+    def _shaken(self, item: InputSet) -> dict[str, Array]:
+        """Return the reference's outputs when each float input is one rounding larger."""
+        feeds = {
+            name: np.asarray(x * (1 + np.finfo(x.dtype).eps)) if x.dtype.kind == "f" else x
+            for name, x in item.feeds.items()
+        }
+        return dict(zip(self._names, self._original.run(feeds), strict=True))
+
+    def _by_conditioning(self, finding: _Finding, expected: Array, shaken: Array) -> _Finding:
+        """No module can be closer to the reference than that is to itself."""
+        own = self._compare(finding.name, shaken, expected).error
+        if not 1 / _CONDITIONING <= own / finding.difference.error <= _CONDITIONING:
+            return finding
+        reason = f"one rounding of the inputs moves ONNX Runtime's by {own:.3g}"
+        return finding._replace(verdict="ok", reason=reason)
 
     def _is_reference_right(self, item: InputSet, name: str) -> bool:
         """Tell whether ONNX Runtime can stand in for a recorded output."""

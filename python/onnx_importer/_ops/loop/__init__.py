@@ -65,17 +65,21 @@ def _shared_starts(n: NodeView) -> list[int]:
     """IREE may schedule a first value's kernel with its other user, which waits for the Loop."""
     if not LoopParts(n).is_counted:
         return []
-    return [
-        position
-        for position, x in enumerate(n.operands[2:], 2)
-        if x.is_computed
-        and isinstance(x.type, TensorType)
-        and 0 not in x.shape
-        and x.producer("ConstantOfShape", "Expand") is None
-        and any(
-            user and user.node is not n.node and user.node.graph is n.node.graph for user in x.users
-        )
-    ]
+    starts = enumerate(n.operands[2:], 2)
+    return [i for i, x in starts if isinstance(x.type, TensorType) and _has_other_user(x, n)]
+
+
+def _has_other_user(x: Tensor, reader: NodeView) -> bool:
+    graph, is_shared = reader.node.graph, False
+    while x.is_computed and 0 not in x.shape:
+        others = (user.node for user in x.users if user and user.node is not reader.node)
+        is_shared |= any(node.graph is graph and not node.is_op("Shape") for node in others)
+        assert x.value.producer is not None
+        reader = reader.builder.view(x.value.producer)
+        if reader.op_type not in VIEWS:
+            return is_shared and reader.op_type != "ConstantOfShape"
+        x = reader.x
+    return False
 
 
 @workaround(

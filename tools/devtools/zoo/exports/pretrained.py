@@ -30,4 +30,6 @@ def export(architecture: str, variant: str, path: Path) -> list[Feeds]:
         quantization.quantize_dynamic(plain, path, weight_type=unsigned, extra_options=settings)
     sizes = [(2, 1, 3), (1, 1, 9)]
     cached, first = signature.input_sets(path, sizes, **{"encoder_sequence_length / 2": 13})
+    for feeds in (cached, first):  # an encoder's states are about that small
+        feeds["encoder_hidden_states"] *= np.float32(0.2)
     return [cached, first | {"use_cache_branch": np.array([False])}]
