@@ -29,7 +29,7 @@ MATCHES, FAILS, WRONG = "matches", "fails", "wrong"
 WITH_SYMPTOMS = {rule.id: rule for rule in RULE_SET.rules if rule.reason and not rule.slow}
 SETTLED = {name: [x for x in TARGET_NAMES if name in load_table(x).forms] for name in NAMES}
 # No rule takes these nodes.
-UNMENDED = {"cast-to-4-bit", "loop-dynamic-branch", "tosa-doubles", "tosa-dynamic-image"}
+UNMENDED = {"cast-to-4-bit", "tosa-doubles", "tosa-dynamic-image"}
 # Without these rules, another one takes the reproducer.
 MENDED_TWICE = {
     "if-differing-branches",

@@ -11,7 +11,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import IREE
 from onnx_importer._ir.nodes import Graph, Node, Value
-from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, by_result, form
 from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
 
@@ -98,7 +98,7 @@ class _Salts:
 
 @workaround(
     *_RANDOM,
-    when=lambda n: _seed_in(_loop_of(n.node)) is not None,
+    when=lambda n: (loop := _loop_of(n.node)) is not None and loop.is_op("Loop"),
     seen_in=IREE,
     fails="a Loop cannot draw",
     neutral={"dtype": ANY},
@@ -115,7 +115,8 @@ def random_by_hash(
     scale: float = 1,
 ) -> Tensor:
     seed, extents = _seed_in(_loop_of(b.node.node)), shape if x is None else x.extents()
-    assert seed is not None
+    if seed is None:
+        raise DeclinedError("its Loop carries no seed")
     places = _hashed(b.arange(product(extents)).reshape(extents))
 
     def uniform() -> Tensor:
