@@ -30,6 +30,7 @@ from onnx_importer._rewrite import (
 from onnx_importer._rewrite.rules import Results, workaround
 
 _LIMB = 1 << 22  # three of these hold an int64, and a float holds each exactly
+_ALIGNMENT = 64
 
 
 def _may_share_a_buffer(n: NodeView) -> bool:
@@ -100,6 +101,11 @@ def _hidden_zero(b: Builder) -> Tensor:
     return zero.clamp(0, _LIMB)
 
 
+def _rounded_up(count: Extent) -> Extent:
+    """A kernel writes its part in place, and may share code that takes the address to be aligned."""
+    return (count + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
+
+
 class _Packing:
     def __init__(self, b: Builder, loop: LoopParts) -> None:
         self._b, self._initial = b, loop.initial
@@ -122,10 +128,11 @@ class _Packing:
                 parts += [limbs[1], limbs[0] / _LIMB, (whole - limbs[0]) / _LIMB**2]
             else:
                 parts.append(flat)
+        aligned = map(self._padded, parts[:-1])
         return [
             *(tensors[position] for position in self._static),
             *(tensors[position].apply("Shape") for position in self.changing),
-            self._b.concat([part.cast(self.dtype) for part in parts], 0),
+            self._b.concat([part.cast(self.dtype) for part in (*aligned, parts[-1])], 0),
         ]
 
     def unpack(self, state: Sequence[Tensor]) -> list[Tensor]:
@@ -141,12 +148,15 @@ class _Packing:
             count, parts = product(extents), []
             for _ in range(3 if self._has_limbs(position) else 1):
                 parts.append(state[-1].slice(0, start, start + count).reshape(extents))
-                start = start + count
+                start = start + _rounded_up(count)
             if len(parts) > 1:
                 low, middle, high = (part.cast(T.INT64) for part in parts)
                 parts = [(high * _LIMB + middle) * _LIMB + low]
             found[position] = parts[0].cast(first.dtype)
         return [found[position] for position in sorted(found)]
+
+    def _padded(self, part: Tensor) -> Tensor:
+        return part.apply("Pad", self._b.vector([0, _rounded_up(part.extent(0)) - part.extent(0)]))
 
     def _has_limbs(self, position: int) -> bool:
         own = DTYPES[self._initial[position].dtype]
