@@ -75,12 +75,12 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         tensors = packing.unpack(mended(state, index < 1))
-        return packing.pack(loop.run_body(index, tensors, loop.updated))
+        return packing.pack_last(loop.run_body(index, tensors, loop.updated))
 
     def tested_step(count: Tensor, state: list[Tensor]) -> list[Tensor]:
         tensors = packing.unpack(mended([count, *state[1:]], count < 1))
         condition, *new = loop.run_body(count, tensors, [loop.condition_out, *loop.updated])
-        return [condition, *packing.pack(new)[1:]]
+        return [condition, *packing.pack_last(new, condition)[1:]]
 
     state_types = [item.type for item in first]
     if packing.changing:
@@ -134,6 +134,19 @@ class _Packing:
             *(tensors[position].apply("Shape") for position in self.changing),
             self._b.concat([part.cast(self.dtype) for part in (*aligned, parts[-1])], 0),
         ]
+
+    def pack_last(self, tensors: Sequence[Tensor], *others: Tensor) -> list[Tensor]:
+        """Write the vector only when an iteration's other results are there.
+
+        Else a tensor that those need may lie before it, and IREE keeps its first offset.
+        """
+        *state, vector = self.pack(tensors)
+        awaited = [*others, *(tensors[i] for i in self._static if all(tensors[i].sizes))]
+        if self.changing and awaited:
+            flags = [x.reshape([-1]).slice(0, 0, 1).cast(T.BOOL).cast(T.INT64) for x in awaited]
+            zero = self._b.concat(flags, 0).reduce("Sum", [0], keep=False).apply("Min", 0)
+            vector = vector.take(self._b.arange(zero + vector.extent(0)), 0)
+        return [*state, vector]
 
     def unpack(self, state: Sequence[Tensor]) -> list[Tensor]:
         found = dict(zip(self._static, state, strict=False))
