@@ -57,7 +57,7 @@ LOOPS = [
         LARGE | {"m": 9},
     ),
     loop(
-        "more iterations than one level of the nest has",
+        "many iterations",
         """(float x) => (float y) {
             y = Loop("", yes, x) <body = b (int64 i, bool c, float v) => (bool d, float w) {
                 step = Constant<value_float = 0.125>()

@@ -58,19 +58,21 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
         raise DeclinedError("it has a condition or a sequence")
     packing = _Packing(b, loop)
     first = packing.pack(loop.initial)
+    vector = first[-1]
     if packing.changing:
-        # Its kernel must read a buffer. IREE copies any other into the loop, and may lose track.
+        # The first vector is a Gather's: IREE copies a kernel that reads no buffer into the loop.
+        # Once its offset is lost it is still read, so a longer one beside it keeps that in bounds.
         zero = _hidden_zero(b)
-        longer = b.concat([first[-1], zero.cast(packing.dtype).unsqueeze(0)], 0)
-        first[-1] = longer.take(b.arange(first[-1].extent(0) + zero), 0)
+        vector = vector.apply("Pad", b.vector([0, zero + _ALIGNMENT * len(first)]))
+        first[-1] = vector.take(b.arange(first[-1].extent(0) + zero), 0)
 
     def mended(state: Sequence[Tensor], is_first: Tensor) -> list[Tensor]:
         if not packing.changing:
-            return [*state[:-1], is_first.where(first[-1], state[-1])]
+            return [*state[:-1], is_first.where(vector, state[-1])]
         ends = is_first.where(b.const(END), 0), is_first.where(b.const(0), END)
         return [
             *state[:-1],
-            b.concat([first[-1].slice(0, 0, ends[0]), state[-1].slice(0, 0, ends[1])], 0),
+            b.concat([vector.slice(0, 0, ends[0]), state[-1].slice(0, 0, ends[1])], 0),
         ]
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
@@ -142,10 +144,10 @@ class _Packing:
         """
         *state, vector = self.pack(tensors)
         awaited = [*others, *(tensors[i] for i in self._static if all(tensors[i].sizes))]
-        if self.changing and awaited:
+        if awaited:
             flags = [x.reshape([-1]).slice(0, 0, 1).cast(T.BOOL).cast(T.INT64) for x in awaited]
             zero = self._b.concat(flags, 0).reduce("Sum", [0], keep=False).apply("Min", 0)
-            vector = vector.take(self._b.arange(zero + vector.extent(0)), 0)
+            vector = vector.take(self._b.arange(vector.extent(0)) + zero, 0)
         return [*state, vector]
 
     def unpack(self, state: Sequence[Tensor]) -> list[Tensor]:
