@@ -104,7 +104,7 @@ def _hidden_zero(b: Builder) -> Tensor:
 
 
 def _rounded_up(count: Extent) -> Extent:
-    """A kernel writes its part in place, and may share code that takes the address to be aligned."""
+    """A kernel writes its part in place, and may share code that takes that to be aligned."""
     return (count + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
 
 
