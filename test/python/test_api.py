@@ -20,6 +20,7 @@ def model():
 
 def test_public_surface():
     assert onnx_importer.__all__ == [
+        "BenchmarkResult",
         "Diagnostic",
         "ImportOptions",
         "ImportResult",
@@ -27,6 +28,8 @@ def test_public_surface():
         "OnnxImportError",
         "ReductionResult",
         "ValidationResult",
+        "benchmark_model",
+        "compile_model",
         "import_model",
         "inspect_model",
         "reduce_model",

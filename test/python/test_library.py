@@ -68,7 +68,8 @@ def test_reduce_model(work):
     text = "(float[2, 3, 4] x) => (float[] y) { a = Relu(x) y = Hardmax<axis = 1>(a) }"
     result = reduce_model(parse(text, 11), "least.onnx", ImportOptions(legalize=False))
     assert (result.stage, result.operators) == ("compare", ("Hardmax",))
-    assert [path.name for path in result.files] == ["least.onnx", "least.npz"]
+    assert [path.name for path in result.files[:2]] == ["least.onnx", "least.npz"]
+    assert {path.name for path in result.files} == {path.name for path in work.iterdir()}
 
 
 def test_a_partial_shape_keeps_the_other_sizes():

@@ -25,7 +25,7 @@ from onnx_importer._support.diagnostics import Report
 from onnx_importer._support.options import TARGET_NAMES
 
 # The first three have tests of their own flags. The rest make random numbers, or change no node.
-_APART = {"expand-functions", "fold-shapes", "dropout-by-mask", "random-seed"}
+_APART = {"expand-functions", "fold-shapes", "dropout-by-mask", "random-seed", "random-by-hash"}
 RULES = [rule for rule in RULE_SET.rules if rule.id not in _APART and not rule.keeps_node]
 # Their conditions need larger operands than the samples have: see rules/test_fast_forms.py.
 _FOR_LARGE_EXPERTS = {"moe-by-tokens", "quantized-moe-by-tokens"}

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 from models import cli, external, floats, messages, parse, write
 from onnx_importer import ImportOptions, OnnxImportError, _compile, import_model, validate_model
 from onnx_importer._backends.toolchains import time_allowed
-from onnx_importer._check.validate import probes, validate
+from onnx_importer._check.validate import original, validate
 from onnx_importer._check.validate.reference import run_reference
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._support import waiting
@@ -189,7 +189,7 @@ def test_a_flipped_rounding_is_told_from_a_fault(monkeypatch, nudge, passes):
         other.graph.initializer[0].ClearField("raw_data")
         return run_pipeline(other, options, report)
 
-    monkeypatch.setattr(probes, "run_pipeline", imported)
+    monkeypatch.setattr(original, "run_pipeline", imported)
     feeds = {"x": np.arcsin(np.float32([[0.449998, 0.9, -0.2, 0.7]]))}
     lines, options = [], ImportOptions()
     ours = imported(model, options, Report())
@@ -214,7 +214,7 @@ def test_flips_inside_a_quantized_lstm_are_told_from_a_fault(monkeypatch, factor
         other.graph.initializer[0].CopyFrom(numpy_helper.from_array(scale * factor, "other"))
         return run_pipeline(other, options, report)
 
-    monkeypatch.setattr(probes, "run_pipeline", imported)
+    monkeypatch.setattr(original, "run_pipeline", imported)
     feeds, lines = {"x": rng.standard_normal((40, 8, 16), np.float32)}, []
     ours = imported(model, ImportOptions(), Report())
     result = validate(model, ours, ImportOptions(), Checks([feeds]), show=lines.append)
@@ -241,7 +241,8 @@ def test_flags_and_the_device_reach_iree():
     assert (result.stage, "--iree-nonsense" in result.message) == ("compile", True)
     generic = ["--iree-llvmcpu-target-cpu=generic"]
     assert validate_model(model, iree_flags=generic, device="local-sync").passed
-    assert validate_model(model, device="nonsense").stage == "run"
+    with pytest.raises(OnnxImportError, match="no device 'nonsense'"):
+        validate_model(model, device="nonsense")
 
 
 def test_a_vector_of_one_may_be_declared_as_a_scalar():

@@ -117,8 +117,9 @@ def suppression_as_loop(
     # Each is [batch, 1, boxes].
     edges = [corner.take(axis, 2).unsqueeze(1) for corner in (low, high) for axis in (0, 1)]
     allowed = b.const(0) if max_output_boxes_per_class is None else max_output_boxes_per_class
-    candidates = (scores > -math.inf).cast(T.INT64).reduce("Sum", [2], keep=False)
-    most = candidates.reduce("Max", [0, 1], keep=False)
+    # For cuda, IREE cannot sum int64 along a dynamic axis.
+    candidates = (scores > -math.inf).cast(T.INT32).reduce("Sum", [2], keep=False)
+    most = candidates.reduce("Max", [0, 1], keep=False).cast(T.INT64)
     steps = allowed.scalar().apply("Min", most).apply("Max", 0)
     limit = boxes.like(0) if iou_threshold is None else iou_threshold.scalar()
     numbers = b.arange(count)
