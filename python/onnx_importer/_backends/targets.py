@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx_importer._backends.support import Cell, Outcome, Table, load_table
@@ -63,7 +63,8 @@ class Target:
     name: str | None
     backends: tuple[str, ...]
     device: Device | None = None
-    gpu_flags: tuple[str, ...] = ()  # for iree-compile, which otherwise gets this CPU's
+    # For iree-compile, which otherwise gets this CPU's.
+    gpu_flags: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def can_assert(self) -> bool:
@@ -90,7 +91,7 @@ TARGETS: dict[str | None, Target] = {
     **{name: Target(name, (name,)) for name in ("linalg", "tosa", "stablehlo")},
     **{
         f"iree-{gpu}": Target(
-            f"iree-{gpu}", ("iree",), None, (f"--iree-hal-target-device={gpu}", *chip)
+            f"iree-{gpu}", ("iree",), gpu_flags=(f"--iree-hal-target-device={gpu}", *chip)
         )
         for gpu, chip in _CHIPS.items()
     },
