@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from transformers import AutoTokenizer
 
 from onnx_importer import backend, compile_model
 
@@ -61,9 +61,9 @@ def main() -> None:
     parser.add_argument("--dir", type=Path, default=Path("build/t5"), help="for all its files")
     args = parser.parse_args()
     build(args.dir)
-    tokenizer, start = Tokenizer.from_file(str(args.dir / "tokenizer.json")), time.perf_counter()
-    tokens = generate(args.dir, tokenizer.encode(args.text).ids, args.tokens)
-    print(tokenizer.decode(tokens))
+    tokenizer, start = AutoTokenizer.from_pretrained(args.dir), time.perf_counter()
+    tokens = generate(args.dir, tokenizer.encode(args.text), args.tokens)
+    print(tokenizer.decode(tokens, skip_special_tokens=True))
     print(f"{len(tokens) - 1} tokens in {time.perf_counter() - start:.2f} s, with the loading")
 
 
