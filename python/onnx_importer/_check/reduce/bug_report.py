@@ -123,4 +123,6 @@ def _thresholds(failure: Failure) -> list[str]:
     largest = max((float(array.max(initial=0)) for array in floats), default=0)
     bound = min(failure.error / 2, 10 * _RTOL * largest or math.inf, 1)
     kinds = {f"f{8 * array.itemsize}" for array in floats}
-    return [f"--expected_{kind}_threshold={bound:.3g}" for kind in sorted(kinds)]
+    flags = [f"--expected_{kind}_threshold={bound:.3g}" for kind in sorted(kinds)]
+    # Its own relative tolerance would hide a small error in a large value.
+    return [*flags, "--expected_rtol=0"] if flags and math.isfinite(failure.error) else flags
