@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND, STABLEHLO, TOSA
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE, STABLEHLO, TOSA
 from onnx_importer._ir import sizes
 from onnx_importer._ir.nodes import Node, Value
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ops.concat import SCALARIZED
+from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, by_result, form
 from onnx_importer._rewrite.rules import Results, decomposition, workaround
@@ -22,6 +23,12 @@ from onnx_importer._rewrite.view import is_float, is_integer
 
 _PASSING_ON = ("Add", "Clip", "Identity", "Max", "Min", "Sub", "Where")
 _MOST_USERS = 4  # that are followed, which bounds the search
+
+_WITH_ITSELF = {
+    **dict.fromkeys(("Div", "Equal", "GreaterOrEqual", "LessOrEqual"), 1),
+    **dict.fromkeys(("BitwiseXor", "Greater", "Less", "Mod", "Sub", "Xor"), 0),
+}
+_ABSORBING = {"And": 0, "BitwiseAnd": 0, "Mul": 0, "Or": 1}
 
 _MAX_SIZES, _MAX_STEPS = 64, 200
 
@@ -230,6 +237,35 @@ def equal_to_itself(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return ~left.apply("IsNaN") & left.equals(right)
 
 
+def _foregone_result(n: NodeView) -> int | None:
+    """Return what integers or flags give whatever their values, as in x / x and x * 0."""
+    if is_float(n) or not n.y.is_static or math.prod(n.y.sizes) < 2:
+        return None
+    if not all(x.is_static for x in n.operands) or all(x.is_known for x in n.operands):
+        return None
+    if n.op_type in _ABSORBING:
+        absorbing = _ABSORBING[n.op_type]
+        singles = (x for x in n.operands if x.is_known and x.is_single)
+        return absorbing if any(x.as_int() == absorbing for x in singles) else None
+    sources = []
+    for x in n.operands:
+        while (view := x.producer(*VIEWS)) is not None:
+            x = view.x
+        sources.append(x)
+    is_aligned = all(math.prod(x.sizes) == math.prod(n.y.sizes) for x in n.operands)
+    return _WITH_ITSELF[n.op_type] if sources[0].is_copy_of(sources[1]) and is_aligned else None
+
+
+@workaround(
+    *(getattr(op, name) for name in (*_WITH_ITSELF, *_ABSORBING)),
+    when=lambda n: _foregone_result(n) is not None,
+    seen_in=IREE,
+    wrong="a sum whose terms turn out to be one constant counts it once",
+)
+def foregone_integers(b: Builder, left: Tensor, right: Tensor, **attributes: Any) -> Tensor:
+    return b.full(b.node.y.sizes, _foregone_result(b.node) or 0, b.node.y.dtype)
+
+
 def _tests_size_for_zero(n: NodeView) -> bool:
     if n.x.dtype not in (T.INT64, T.INT32) or n.y.rank > 1 or not n.y.is_static:
         return False
@@ -321,5 +357,6 @@ RULES = [
     mod_by_quotient,
     division_spare_lanes,
     equal_to_itself,
+    foregone_integers,
     size_equals_zero,
 ]

@@ -10,6 +10,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
@@ -71,14 +72,22 @@ def tensor_scatter_as_gather(
 
 def _may_share_data(n: NodeView) -> bool:
     is_filled = n.x.producer("ConstantOfShape", "Expand") is not None
-    return not n.x.is_static and (len(n.x.users) > 1 or is_filled)
+    return _is_read_again(n) or (not n.x.is_static and (len(n.x.users) > 1 or is_filled))
+
+
+def _is_read_again(n: NodeView) -> bool:
+    """All but a Loop's state may be one buffer for every iteration."""
+    x = n.x
+    while n.is_nested and (view := x.producer(*VIEWS)) is not None:
+        x = view.x
+    return n.is_nested and x.source.value not in n.node.graph.inputs
 
 
 @workaround(
     *_SCATTERS,
     when=_may_share_data,
     seen_in=EVERY_BACKEND,
-    wrong="two scatters into equal tensors of dynamic size share a buffer",
+    wrong="two scatters into equal tensors of dynamic size, or two iterations, share a buffer",
 )
 def scatter_shared_data(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any

@@ -57,6 +57,21 @@ CASES = [
         {"x": floats(1, 3), "steps": 0},
         {"x": floats(3, 67), "steps": 20},
     ),
+    *(
+        case(
+            f"each iteration scatters into the same {size} elements",
+            f"""(float[{size}] z, float[{size}] x, int64[2] at, float[2] u, int64 m) => (y) {{
+                y = Loop(m, yes, z) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w) {{
+                    d = {condition}
+                    places = Add(at, i)
+                    s = ScatterElements<reduction = "add">(x, places, u)
+                    w = Add(s, v)
+                }}>
+            }}""",
+            {"z": floats(5), "x": floats(5, seed=1), "at": [0, 1], "m": 3},
+        )
+        for size, condition in (("5", "Identity(c)"), ("N", "Greater(m, i)"))
+    ),
     case(
         "a search whose condition reads the tokens that it carries",
         """(int64[B, 3, 1] start, float[B, 3] scores, int64 stop) => (int64[] y, float[] z) {
