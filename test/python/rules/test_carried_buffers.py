@@ -72,6 +72,22 @@ CASES = [
         )
         for size, condition in (("5", "Identity(c)"), ("N", "Greater(m, i)"))
     ),
+    *(
+        case(
+            f"a Loop that does not run, and whose first value of {size} elements is returned",
+            f"""(float[{size}] x, int64 m, bool go) => (y, s) {{
+                s = Neg(x)
+                l = Loop(m, {start}, s) <body = b (int64 i, bool c, float[] v) => (bool d, w) {{
+                    w = Add(v, x)
+                    d = {condition}
+                }}>
+                y = Tanh(l)
+            }}""",
+            {"m": 0, "go": False},
+            {"m": 5, "go": True},
+        )
+        for size, start, condition in (("3", "yes", "Identity(c)"), ("N", "go", "Less(i, one)"))
+    ),
     case(
         "a search whose condition reads the tokens that it carries",
         """(int64[B, 3, 1] start, float[B, 3] scores, int64 stop) => (int64[] y, float[] z) {

@@ -62,8 +62,11 @@ def loop_nested_state(b: Builder, *operands: Tensor | None, body: Graph) -> Resu
 
 
 def _shared_starts(n: NodeView) -> list[int]:
-    """IREE may schedule a first value's kernel with its other user, which waits for the Loop."""
-    if not LoopParts(n).is_counted:
+    """IREE may schedule a first value's kernel with its other user, which waits for the Loop.
+
+    And after a Loop that has not run, it frees that value as if it were the result.
+    """
+    if _has_other_ends(n):
         return []
     starts = enumerate(n.operands[2:], 2)
     return [i for i, x in starts if isinstance(x.type, TensorType) and _has_other_user(x, n)]
@@ -73,6 +76,7 @@ def _has_other_user(x: Tensor, reader: NodeView) -> bool:
     graph, is_shared = reader.node.graph, False
     while x.is_computed and 0 not in x.shape:
         others = (user.node for user in x.users if user and user.node is not reader.node)
+        is_shared |= None in x.users
         is_shared |= any(node.graph is graph and not node.is_op("Shape") for node in others)
         assert x.value.producer is not None
         reader = reader.builder.view(x.value.producer)
@@ -86,11 +90,13 @@ def _has_other_user(x: Tensor, reader: NodeView) -> bool:
     op.Loop,
     when=lambda n: n.has(1) and bool(_shared_starts(n)),
     seen_in=IREE,
-    fails="a first value that has another user makes a circular dependency",
+    fails="a first value that has another user makes a circular dependency, or is freed",
 )
 def loop_shared_start(b: Builder, *operands: Tensor, body: Graph) -> Results:
     shared = _shared_starts(b.node)
-    return b.same_op(*(x.gathered() if i in shared else x for i, x in enumerate(operands)))
+    results = b.same_op(*(x.gathered() if i in shared else x for i, x in enumerate(operands)))
+    results[0].value.is_vouched = b.node.y.value.is_vouched
+    return results
 
 
 def _has_no_loops(n: NodeView) -> bool:
