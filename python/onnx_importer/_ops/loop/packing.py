@@ -93,6 +93,10 @@ def loop_dynamic_state(b: Builder, *operands: Tensor | None, body: Graph) -> Res
     else:
         trips = b.node.x.scalar()
         final, never_ran = counted_loop(b, trips, first, state_types, step), trips < 1
+        if packing.changing:
+            # A test that always holds keeps the Slice of the first vector behind the Loop.
+            # Otherwise IREE moves the Loop ahead of that Slice, and of values that its body reads.
+            never_ran = never_ran & (final[-2].entry(0) > -1)
     return packing.unpack(mended(final, never_ran))
 
 
