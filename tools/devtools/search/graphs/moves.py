@@ -77,6 +77,8 @@ class Moves:
         for name in g.new_inputs():
             own, kind = g.feeds[name], g.given_as[name].kind
             is_alike = (own.dtype, own.ndim) == (array.dtype, array.ndim)
+            # ONNX Runtime does not check the number of features against the coefficients.
+            is_alike &= recipe.domain != "ai.onnx.ml" or own.shape[1:] == array.shape[1:]
             twins = [twin for twin in g.twins_of(own) if _is_of_kind(g.arrays[twin], kind)]
             if x not in bound.values() and is_alike and _is_of_kind(array, kind):
                 bound[name] = x
@@ -90,18 +92,23 @@ class Moves:
     def _variation(self) -> None:
         """Repeat an earlier step, as it is or with one operand changed, and perhaps join them."""
         g = self._g
-        plain = [step for step in g.steps if not any(map(subgraphs, step[0]))]
+        plain = [step for step in g.steps if step[0] and not any(map(subgraphs, step[0]))]
 
         def repeat() -> Sequence[Name]:
-            nodes, results = g.pick(*plain[-6:])
+            # Only a step with several operands can share one and differ in another.
+            known, recent = g.feeds | g.arrays, plain[-6:]
+            floats = [
+                sum(x in known and known[x].dtype.kind == "f" for x in nodes[-1].input)
+                for nodes, _ in recent
+            ]
+            ((nodes, results),) = g.random.choices(recent, [1 + 3 * (n > 1) for n in floats])
             copies = [NodeProto.FromString(node.SerializeToString()) for node in nodes]
             names = {name: g.fresh() for node in nodes for name in node.output if name}
-            known = g.feeds | g.arrays
             places = [(n, i) for n in copies for i, x in enumerate(n.input) if x in known]
             if places and g.chance(0.8):
                 node, index = g.pick(*places)
                 if (array := known[node.input[index]]).dtype.kind == "f":
-                    node.input[index] = self._twin(array)
+                    node.input[index] = self._twin(Name(node.input[index]), array)
             _rename(copies, names)
             g.add_nodes(copies)
             new = [names[name] for name in results if name in names]
@@ -110,14 +117,15 @@ class Moves:
         if plain:
             g.attempt(repeat)
 
-    def _twin(self, array: Array) -> Name:
-        """Return a value of the graph, or a new one, with that shape and type."""
+    def _twin(self, x: Name, array: Array) -> Name:
+        """Return another value with that shape and type: the graph's, one made from x, or new."""
         g = self._g
-        if (twins := g.twins_of(array)) and g.chance(0.6):
+        if (twins := [twin for twin in g.twins_of(array) if twin != x]) and g.chance(0.4):
             return g.pick(*twins)
+        if g.chance(0.6):
+            return g.op(g.pick("Neg", "Abs", "Tanh"), x)
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
-        new = g.tensor(list(map(g.sized, array.shape)), dtype, constant=0.2)
-        return g.op(g.pick("Neg", "Abs", "Tanh"), new) if g.chance() else new
+        return g.tensor(list(map(g.sized, array.shape)), dtype, constant=0.2)
 
     def _rejoin(self) -> None:
         """Give a value a second path to the end, as a skip connection or a gate does."""
