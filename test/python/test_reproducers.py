@@ -12,6 +12,7 @@ import pytest
 
 from devtools.oracle import Oracle, difference
 from devtools.reproducers import NAMES, Reproducer
+from devtools.settings import Setting
 from devtools.support.main import source_digest
 from onnx_importer import ImportOptions, OnnxImportError
 from onnx_importer._backends.support import load_table
@@ -30,6 +31,8 @@ WITH_SYMPTOMS = {rule.id: rule for rule in RULE_SET.rules if rule.reason and not
 SETTLED = {name: [x for x in TARGET_NAMES if name in load_table(x).forms] for name in NAMES}
 # No rule takes these nodes.
 UNMENDED = {"cast-to-4-bit", "tosa-doubles", "tosa-dynamic-image"}
+REFUSED = {"vulkan-float16"}
+RACES = {"concat-read-early"}  # test_schedules.py shows these without luck
 # Without these rules, another one takes the reproducer.
 MENDED_TWICE = {
     "if-differing-branches",
@@ -43,7 +46,8 @@ def target_of(name):
     """Return the first target that has the fault."""
     rule = WITH_SYMPTOMS.get(name)
     dialect = next((x for x in TARGET_NAMES if name.startswith(x)), "iree")
-    return next(iter((rule and rule.seen_in) or SETTLED[name] or [dialect]))
+    known = (rule and rule.seen_in) or SETTLED[name] or [dialect]
+    return Reproducer(name).target or next(iter(known))
 
 
 def imported(name, **options):
@@ -65,14 +69,19 @@ def worker():
 def outcome(name, work, **options):
     """A wrong program may crash, so it runs in a worker, which is kept until one does."""
     reproducer, module, binary = Reproducer(name), work / "module.mlir", work / "module.vmfb"
-    if reproducer.cpu is not None and not has_avx2():
-        pytest.skip(f"this CPU cannot run code for {reproducer.cpu}")
+    if any("target-cpu" in flag for flag in reproducer.flags) and not has_avx2():
+        pytest.skip("this CPU cannot run the code that has the fault")
+    setting = Setting(target_of(name))
+    if target_of(name) == "iree-vulkan" and not setting.runs:
+        pytest.skip("there is no Vulkan device")
     imported(name, **options).write(Request(module))
-    flags = [] if reproducer.cpu is None else [f"--iree-llvmcpu-target-cpu={reproducer.cpu}"]
     try:
-        compile_module(target_of(name), module, binary, _TIMEOUT, flags)
+        compile_module(target_of(name), module, binary, _TIMEOUT, reproducer.flags)
+        if not setting.runs:  # then the CPU tells the numbers
+            compile_module("iree", module, binary, _TIMEOUT)
+        feeds, device = list(reproducer.feeds.values()), setting.device if setting.runs else None
         with worker().time_limit(_TIMEOUT):
-            results = worker().call(iree.run_module, binary, list(reproducer.feeds.values()))
+            results = worker().call(iree.run_module, binary, feeds, None, "", device)
     except OnnxImportError as error:
         worker().close()
         worker.cache_clear()
@@ -92,7 +101,11 @@ def test_every_symptom_and_every_part_has_a_reproducer():
 @pytest.mark.parametrize("name", [x for x in NAMES if x in WITH_SYMPTOMS or SETTLED[x]])
 def test_a_fault_is_mended_or_else_warned_of(name):
     assert name in codes(imported(name, legalize=False), "warning")
-    assert codes(imported(name), "warning") == [name] * (name in UNMENDED)
+    if name in REFUSED:
+        with pytest.raises(OnnxImportError, match=name):
+            imported(name)
+    else:
+        assert codes(imported(name), "warning") == [name] * (name in UNMENDED)
     if name in WITH_SYMPTOMS:
         without = imported(name, disabled_rules=[name])
         assert name not in codes(without, "note")
@@ -104,7 +117,7 @@ def digest_of(name, work):
     return hashlib.sha256(module.read_bytes()).hexdigest()[:8]
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - UNMENDED))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - UNMENDED - REFUSED))
 def test_a_reproducer_matches(name, work, request):
     """Those whose module has changed are compiled, and a sample that rotates with the source."""
     record = Path(__file__).with_name("data") / "reproducers.json"
@@ -126,7 +139,7 @@ def test_a_reproducer_matches(name, work, request):
 
 
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize("name", WITH_SYMPTOMS)
+@pytest.mark.parametrize("name", [name for name in WITH_SYMPTOMS if name not in RACES])
 def test_a_rule_is_still_needed(name, work):
     """After an upgrade, delete those that are not."""
     off = {"legalize": False} if name in MENDED_TWICE else {"disabled_rules": [name]}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
 from onnx_importer._backends.toolchains import CompileError, iree
 from onnx_importer._support.errors import OnnxImportError
 
-_BASE_SECONDS, _SECONDS_PER_MODULE = 40, 3
+_BASE_SECONDS, _SECONDS_PER_MODULE = 90, 3
 _QUICKER = ("--mlir-disable-threading", "--iree-llvmcpu-debug-symbols=false")
 
 
@@ -20,7 +20,7 @@ def function_name(number: int) -> str:
 
 
 def compile_all(
-    modules: Mapping[int, str], directory: Path
+    modules: Mapping[int, str], directory: Path, flags: Sequence[str] = ()
 ) -> Iterator[tuple[list[int], Path | str]]:
     """Yield modules' numbers with their binary, which lasts until the next, or with why not."""
     if not modules:
@@ -30,13 +30,13 @@ def compile_all(
     source.write_text(text)
     seconds = _BASE_SECONDS + _SECONDS_PER_MODULE * len(modules)
     try:
-        iree.compile_module(source, binary, seconds, _QUICKER)
+        iree.compile_module(source, binary, seconds, [*_QUICKER, *flags])
     except OnnxImportError as error:
         if len(modules) == 1:
             yield list(modules), str(error).partition("module: ")[2]
             return
         for part in _split(list(modules), ends, error):
-            yield from compile_all({number: modules[number] for number in part}, directory)
+            yield from compile_all({number: modules[number] for number in part}, directory, flags)
     else:
         yield list(modules), binary
 

@@ -2,7 +2,8 @@
 
 Their inputs are seeded, with 3 for each dynamic size. An entry in `metadata_props` gives an input
 as JSON instead. "check": "no" is for a model that onnx's checker refuses. "constants" names the
-inputs that stand for initializers too large to write out, and "cpu" one whose code has the fault.
+inputs that stand for initializers too large to write out. "flags" are those of iree-compile with
+which the fault shows, and "target" is the importer's.
 "reference": "onnx" is for one that ONNX Runtime gets wrong.
 The doc string of one that is named for a form says what goes wrong, in the words of its warning.
 """
@@ -49,7 +50,8 @@ class Reproducer:
         notes = {entry.key: entry.value for entry in self.model.metadata_props}
         self.check = notes.pop("check", "yes") == "yes"
         self.is_judged_by_onnx = notes.pop("reference", "") == "onnx"
-        self.cpu = notes.pop("cpu", None)
+        self.flags: list[str] = notes.pop("flags", "").split()
+        self.target: str | None = notes.pop("target", None)
         constants, graph = notes.pop("constants", "").split(), self.model.graph
         self.feeds = random_feeds(self.model, **{k: json.loads(v) for k, v in notes.items()})
         for value in (value for value in graph.input if not self.feeds[value.name].size):

@@ -35,19 +35,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def write_report(rule: Rule, folder: Path) -> Path:
     reproducer = Reproducer(rule.id)
-    target = next(iter(rule.seen_in or ["iree"]))
+    target = reproducer.target or next(iter(rule.seen_in or ["iree"]))
     options = ImportOptions(target=target, disabled_rules=[rule.id], check=reproducer.check)
     references = list(Oracle(reproducer.model).results(reproducer.feeds)) or [[]]
     expected = references[-reproducer.is_judged_by_onnx]
     # As if it had timed out, so that the script also ends for a fault that is a hang.
     failure = Failure("timed-out", rule.reason, "", frozenset(), "run", expected=expected)
-    flags = [f"--iree-llvmcpu-target-cpu={reproducer.cpu}"] if reproducer.cpu else []
     imported, report = (
         run_pipeline(reproducer.model, options, Report()),
         BugReport(folder / "least"),
     )
     files = report.contents(
-        imported, options, Checks(iree_flags=flags), reproducer.feeds, failure, _SECONDS
+        imported, options, Checks(iree_flags=reproducer.flags), reproducer.feeds, failure, _SECONDS
     )
     folder.mkdir(parents=True, exist_ok=True)
     write_files(files, is_binary=True)

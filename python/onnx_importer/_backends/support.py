@@ -57,10 +57,14 @@ class Table:
     cells: dict[str, str] = field(default_factory=dict)
     forms: dict[str, str] = field(default_factory=dict)  # those whose reproducer does not pass
     opsets: dict[str, int] = field(default_factory=dict)  # the least in which an operator lowers
+    base: str = ""  # a GPU's table holds only the cells that do worse than in this one
+    was_run: bool = True  # or else only compiled
 
     def outcome(self, cell: Cell) -> Outcome:
         line = self.forms.get(cell.form) or self.cells.get(str(cell))
-        return Outcome.UNVERIFIED if line is None else Outcome[line.partition(" ")[0].upper()]
+        if line is None:
+            return load_table(self.base).outcome(cell) if self.base else Outcome.UNVERIFIED
+        return Outcome[line.partition(" ")[0].upper()]
 
     def fault(self, cell: Cell) -> str:
         """Return what is known to go wrong in the cell's form, if anything."""

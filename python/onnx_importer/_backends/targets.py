@@ -17,6 +17,7 @@ IREE: Releases = {"iree": "3.14"}
 IREE_AND_LINALG: Releases = {**IREE, "linalg": "20261001"}
 TOSA: Releases = {"tosa": "20261001"}
 STABLEHLO: Releases = {"stablehlo": "20261001"}
+VULKAN: Releases = {"iree-vulkan": "3.14"}
 EVERY_BACKEND: Releases = {**IREE_AND_LINALG, **TOSA, **STABLEHLO}
 
 
@@ -91,7 +92,9 @@ TARGETS: dict[str | None, Target] = {
     **{name: Target(name, (name,)) for name in ("linalg", "tosa", "stablehlo")},
     **{
         f"iree-{gpu}": Target(
-            f"iree-{gpu}", ("iree",), gpu_flags=(f"--iree-hal-target-device={gpu}", *chip)
+            f"iree-{gpu}",
+            ("iree", f"iree-{gpu}"),
+            gpu_flags=(f"--iree-hal-target-device={gpu}", *chip),
         )
         for gpu, chip in _CHIPS.items()
     },

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from onnx import ModelProto
 
 from onnx_importer._backends.support import Cell, Outcome, Table
-from onnx_importer._backends.targets import CPU, EVERY_BACKEND, Target
+from onnx_importer._backends.targets import CPU, EVERY_BACKEND, VULKAN, Target
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.nodes import ASSERT_EQUAL, Operator
 from onnx_importer._ir.proto.graphs import walk_graphs
@@ -44,7 +44,7 @@ def rewritten_by(
     nodes = (node for graph in walk_graphs(model.graph) for node in graph.node)
     operators = frozenset((node.domain, node.op_type) for node in nodes)
     refused = operators if rule.kind is Kind.DECOMPOSITION else frozenset()
-    target = _Refusing(None, tuple(EVERY_BACKEND), CPU, refused=refused)
+    target = _Refusing(None, (*EVERY_BACKEND, *VULKAN), CPU, refused=refused)
     foreign = [*others, *[rule] * (rule not in RULE_SET.rules)]
     of_opsets = [
         item for item in RULE_SET.rules if item.keeps_node and item.reason and item is not rule

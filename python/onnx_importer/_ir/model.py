@@ -19,6 +19,7 @@ class Model:
     budget: Budget
     parameter_elements: int | None = None  # weights of at least this size may become parameters
     can_assert: bool = True  # whether its target can stop a run
+    has_barriers: bool = False  # whether a rule has made any value opaque
     has_kv_cache: bool = field(init=False)  # as it was read: rewrites remove the signs
 
     def __post_init__(self) -> None:

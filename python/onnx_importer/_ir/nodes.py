@@ -28,8 +28,8 @@ class Value:
     """An argument, an initializer or a node's result. Its name need not be unique."""
 
     __slots__ = (
-        "contents", "declared", "is_vouched", "is_weight", "name", "producer", "promised",
-        "symbols", "tensor", "type", "uses",
+        "contents", "declared", "is_opaque", "is_vouched", "is_weight", "name", "producer",
+        "promised", "symbols", "tensor", "type", "uses",
     )  # fmt: skip
 
     def __init__(self, name: str, value_type: ValueType = UNKNOWN) -> None:
@@ -40,6 +40,7 @@ class Value:
         self.tensor: TensorProto | None = None  # of an initializer or a Constant node
         self.is_weight = False  # the tensor is the file's own, so it may become a parameter
         self.is_vouched = False  # see Tensor.vouched
+        self.is_opaque = False  # see Tensor.opaque
         self.declared: ValueType | None = None  # what the file claims
         self.promised: ValueType | None = None  # what held before its producer was rewritten
         self.contents: Any = NOT_COMPUTED  # see _infer/contents.py

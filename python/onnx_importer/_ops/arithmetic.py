@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -32,7 +32,8 @@ _ABSORBING = {"And": 0, "BitwiseAnd": 0, "Mul": 0, "Or": 1}
 
 _MAX_SIZES, _MAX_STEPS = 64, 200
 
-_DIGIT, _DIGITS = 1 << 26, 4  # so quotients of up to 2**104 leave an exact remainder
+# The bits in a digit of long division, and the most digits in a quotient.
+_DIGITS: dict[int, tuple[int, int]] = {T.DOUBLE: (26, 4), T.FLOAT: (11, 6)}
 
 
 @decomposition(
@@ -177,20 +178,26 @@ def _with_sign_of(divisor: Tensor, rest: Tensor) -> Tensor:
 
 @decomposition(op.Mod, when=lambda n: n.x.dtype == T.DOUBLE and not _is_fmod(n))
 def mod_by_long_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
-    """Long division in steps of 2**26. With the divisor in two halves, each product is exact."""
-    size = divisor.apply("Abs")
+    return exact_remainder(b, x, divisor)
+
+
+def exact_remainder(
+    b: Builder, x: Tensor, divisor: Tensor, rounded: Callable[[Tensor], Tensor] = lambda x: x
+) -> Tensor:
+    """With the divisor in two halves, each product is exact. `rounded` keeps steps from merging."""
+    size, (bits, digits) = divisor.apply("Abs"), _DIGITS[x.dtype]
     is_far = (
-        (x.apply("Abs") / float(_DIGIT**_DIGITS) > size) & (size > 0) & (x.apply("Abs") < math.inf)
+        (x.apply("Abs") / 2.0 ** (bits * digits) > size) & (size > 0) & (x.apply("Abs") < math.inf)
     )
     if b.sweep.model.can_assert:
-        far = is_far.cast(T.INT64).reduce("Sum", range(is_far.rank), keep=False)
-        b.assert_equal(far, 0, "a quotient of doubles is over 2^104, too large for a remainder")
-    scaled = size * (_DIGIT * 2 + 1)
-    high = scaled - (scaled - size)
-    rest = x.apply("Abs")
-    for scale in (float(_DIGIT**place) for place in reversed(range(_DIGITS))):
+        far = is_far.cast(T.INT32).reduce("Sum", range(is_far.rank), keep=False).cast(T.INT64)
+        b.assert_equal(far, 0, f"a quotient is over 2^{bits * digits}, too large for a remainder")
+    scaled = rounded(size * ((2 << bits) + 1))
+    high = rounded(scaled - rounded(scaled - size))
+    rest, low = x.apply("Abs"), rounded(size - high)
+    for scale in (2.0 ** (bits * place) for place in reversed(range(digits))):
         digit = (rest / size / scale).apply("Round") * scale
-        rest = digit.equals(0).where(rest, rest - digit * high - digit * (size - high))
+        rest = digit.equals(0).where(rest, rounded(rest - digit * high) - digit * low)
     rest = (rest < 0).where(rest + size, rest)
     signed = (x < 0).where(-rest, rest)
     differs = (rest > 0) & ~(x < 0).equals(divisor < 0)
@@ -264,6 +271,24 @@ def _foregone_result(n: NodeView) -> int | None:
 )
 def foregone_integers(b: Builder, left: Tensor, right: Tensor, **attributes: Any) -> Tensor:
     return b.full(b.node.y.sizes, _foregone_result(b.node) or 0, b.node.y.dtype)
+
+
+def _chooses_between_equals(n: NodeView) -> bool:
+    first, second = n.operand(1), n.operand(2)
+    are_equal = first.is_copy_of(second) or (
+        first.is_known and second.is_known and np.array_equal(first.array(), second.array())
+    )
+    return are_equal and first.shape != n.y.shape
+
+
+@workaround(
+    op.Where,
+    when=_chooses_between_equals,
+    seen_in=EVERY_BACKEND,
+    fails="a choice between a value and itself is not broadcast",
+)
+def where_of_equals(b: Builder, condition: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    return first.expand(condition.extents())
 
 
 def _tests_size_for_zero(n: NodeView) -> bool:
@@ -358,5 +383,6 @@ RULES = [
     division_spare_lanes,
     equal_to_itself,
     foregone_integers,
+    where_of_equals,
     size_equals_zero,
 ]

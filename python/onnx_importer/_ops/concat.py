@@ -7,17 +7,19 @@ operands turn out to be one value.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from itertools import count
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate, chain, count
 from typing import Any
 
 from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import IREE, IREE_AND_LINALG
+from onnx_importer._infer.vectors import product as size_product
 from onnx_importer._ir import sizes
 from onnx_importer._ir.nodes import Node, Value
 from onnx_importer._ir.tensors.dtypes import DTYPES
-from onnx_importer._ir.types import innermost
+from onnx_importer._ir.types import Dim, innermost
+from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, workaround
@@ -141,7 +143,7 @@ def spare_length(node: NodeView) -> int:
         is_gone = other is None or other.results[0].producer is not other
         return other is None or is_gone or (not extra and other.inputs == node.node.inputs)
 
-    if not (extra := next(filter(is_free, count()))):
+    if not (extra := next(filter(is_free, chain([0], count(2))))):
         earlier[own] = node.node
     return extra
 
@@ -156,17 +158,15 @@ def spare_length(node: NodeView) -> int:
     repeats=True,
 )
 def concat_shared_beginning(b: Builder, *parts: Tensor, axis: int) -> Tensor:
-    """Append zeros, and cut them off again, which copies nothing."""
-    extra, extents = spare_length(b.node), parts[0].extents()
-    for place, size in enumerate(b.node.y.shape):
-        extents[place] = (
-            extra
-            if place == parts[0].axis(axis)
-            else size
-            if isinstance(size, int)
-            else extents[place]
-        )
-    return b.concat([*parts, b.full(extents, 0, parts[0].dtype)], axis).slice(axis, 0, -extra)
+    """Append some filling, and cut it off again. It has two parts: see concat_read_early."""
+    extra, axis = spare_length(b.node), parts[0].axis(axis)
+    pairs = zip(b.node.y.shape, parts[0].extents(), strict=True)
+    extents = [size if isinstance(size, int) else extent for size, extent in pairs]
+    filling = (
+        b.full([*extents[:axis], length, *extents[axis + 1 :]], number, parts[0].dtype)
+        for number, length in enumerate((1, extra - 1))
+    )
+    return b.concat([*parts, *filling], axis).slice(axis, 0, -extra)
 
 
 def sizes_that_must_be_one(node: NodeView) -> list[tuple[int, int]]:
@@ -207,6 +207,34 @@ def size_deduced_as_one(b: Builder, *operands: Tensor | None, **attributes: Any)
     return b.same_op(*taken.values())
 
 
+def _sizes_fixed_by_others(n: NodeView) -> list[tuple[int, int]]:
+    """Return each computed operand and axis whose dynamic size has to match a static one."""
+    joined = n.y.axis(n.attr("axis", 1))
+    shape = enumerate(n.y.shape)
+    fixed = [
+        i for i, size in shape if isinstance(size, int) and i != joined and (size != 1 or not i)
+    ]
+    return [
+        (index, axis)
+        for index, x in enumerate(n.operands)
+        for axis in fixed
+        if x.is_computed and not isinstance(x.shape[axis], int)
+    ]
+
+
+@workaround(
+    op.Concat,
+    when=lambda n: bool(_sizes_fixed_by_others(n)),
+    seen_in=IREE,
+    fails="a dynamic size that another operand fixes cannot be dynamic for its other users",
+)
+def concat_fixed_size(b: Builder, *operands: Tensor, axis: int) -> Results:
+    parts = list(operands)
+    for index, fixed in _sizes_fixed_by_others(b.node):
+        parts[index] = parts[index].take(b.arange(b.node.y.size(fixed)), fixed)
+    return b.same_op(*parts)
+
+
 def _cut_by_data(n: NodeView) -> list[int]:
     """Return the Slices among the operands that have a size which follows from data.
 
@@ -236,5 +264,67 @@ def concat_of_data_slice(b: Builder, *parts: Tensor, axis: int) -> Results:
     return b.same_op(*(x.gathered() if i in cut else x for i, x in enumerate(parts)))
 
 
+def _ends_of_cuts(x: Tensor) -> Iterator[Dim]:
+    """Yield where each part ends that is cut out of x in one piece, in elements."""
+    axis = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
+    for user in (user for user in x.users if user is not None and user.x.value is x.value):
+        if user.op_type in VIEWS:
+            yield from _ends_of_cuts(user.y)
+        elif axis is not None and (length := x.shape[axis]) is not None:
+            for end in _ends_along(user, axis):
+                is_from_back = end is not None and sizes.at_least(-1, end)
+                place = end + length if end is not None and is_from_back else end
+                yield size_product((place, *x.shape[axis + 1 :]))
+
+
+def _ends_along(n: NodeView, axis: int) -> Sequence[Dim]:
+    entries = n.builder.contents.vector
+    if n.op_type == "Slice" and n.has(2):
+        axes = entries(n.operand(3).value) if n.has(3) else range(n.x.rank)
+        pairs = zip(axes or (), entries(n.operand(2).value) or (), strict=False)
+        return [end for named, end in pairs if named in (axis, axis - n.x.rank)]
+    if n.op_type not in ("Gather", "Split") or n.x.axis(n.attr("axis", 0)) != axis:
+        return []
+    if n.op_type == "Split":
+        return list(accumulate(y.shape[axis] or 0 for y in n.results))
+    index = entries(n.operand(1).value) or ()
+    return [entry + 1 for entry in index if entry is not None and len(index) == 1]
+
+
+def _may_be_read_early(n: NodeView) -> bool:
+    """Tell whether a cut of the result ends just where the last operand begins."""
+    ends, axis = list(_ends_of_cuts(n.y)), n.y.axis(n.attr("axis", 1))
+    parts = [x for x in n.operands if x.shape[axis] != 0]
+    if not ends or len(parts) < 2 or any(size != 1 for size in n.y.shape[:axis]):
+        return False
+    # Sizes become scalars, and so does a single entry.
+    if _is_of_sizes(n.y.value) and (
+        n.memory(_Concats).lineage(n.y.value) == _SCALAR
+        or not any(user and user.op_type in ("Slice", "Split") for user in n.y.users)
+    ):
+        return False
+    whole, last = size_product(n.y.shape), size_product(parts[-1].shape)
+    return whole is not None and last is not None and whole - last in ends
+
+
+# iree-stream-schedule-concurrency compares the range that is read with that of the last write only.
+@workaround(
+    op.Concat,
+    when=_may_be_read_early,
+    seen_in=IREE_AND_LINALG,
+    wrong="on several threads, a part that is cut out is read while it is still being written",
+)
+def concat_read_early(b: Builder, *parts: Tensor, axis: int) -> Tensor:
+    """A Gather waits for the whole."""
+    whole: Tensor = b.same_op(*parts)[0]
+    return whole.take(b.arange(whole.extent(axis)), axis)
+
+
 FORMS = [form(op.Concat, axis=ANY, promote=True)]
-RULES = [concat_shared_beginning, size_deduced_as_one, concat_of_data_slice]
+RULES = [
+    concat_shared_beginning,
+    size_deduced_as_one,
+    concat_fixed_size,
+    concat_of_data_slice,
+    concat_read_early,
+]

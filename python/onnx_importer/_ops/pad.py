@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_importer._backends.targets import EVERY_BACKEND
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE
 from onnx_importer._ir import sizes
 from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, per_axis
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
@@ -105,6 +105,37 @@ def pad_by_mask(
     return result
 
 
+def _is_padded_again(n: NodeView) -> bool:
+    """Two paddings with zeros become one. Any other two land in one kernel."""
+    if n.attr("mode", "constant") != "constant":
+        return False
+    return any(
+        user.x.value is n.y.value
+        and (any(user.attr("pads", ())) or user.op_type == "Pad" or _pads_same(user))
+        and not (_pads_with_zero(n) and _pads_with_zero(user))
+        for user in filter(None, n.y.users)
+    )
+
+
+def _pads_same(n: NodeView) -> bool:
+    return bool(n.attr("auto_pad", "").startswith("SAME"))
+
+
+def _pads_with_zero(n: NodeView) -> bool:
+    if n.op_type != "Pad":
+        return n.op_type != "MaxPool"
+    fill = n.optional(2)
+    return not n.attr("value", 0) if fill is None else fill.is_known and not fill.array().any()
+
+
+@workaround(
+    op.Pad, when=_is_padded_again, seen_in=IREE, fails="a kernel cannot pad with two values"
+)
+def pad_of_pad(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    padded: Tensor = b.same_op(*operands)[0]
+    return padded.gathered()
+
+
 def _folded(source: Tensor, size: Tensor, mode: str) -> Tensor:
     """Bring positions outside of an axis back into it."""
     if mode == "edge":
@@ -152,4 +183,4 @@ FORMS = [
     form(op.Pad, name="pad-from-data", mode=["edge", "reflect", "wrap"], **_PADDING),
     form(op.CenterCropPad, axes=ANY, apart={"center-crop-pad-dynamic": _is_uneven_crop}),
 ]
-RULES = [pad_every_axis, pad_as_gather, pad_negative, pad_by_mask]
+RULES = [pad_every_axis, pad_as_gather, pad_negative, pad_by_mask, pad_of_pad]

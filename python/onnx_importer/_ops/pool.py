@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG
-from onnx_importer._ir.sizes import Expression
+from onnx_importer._ir.sizes import Expression, at_least
 from onnx_importer._ops.formulas.axes import is_zero
 from onnx_importer._ops.formulas.windows import (
     WINDOWS,
     Geometry,
+    Window,
     find_taps,
     has_dynamic_extent,
     leaves_input_over,
@@ -20,7 +21,7 @@ from onnx_importer._ops.long_sums import HALF_SUM, LONG_SUM
 from onnx_importer._rewrite import END, Builder, NodeView, Tensor, op, product
 from onnx_importer._rewrite.binding import read_group, unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
+from onnx_importer._rewrite.rules import Results, decomposition, workaround
 from onnx_importer._rewrite.view import is_float, is_integer
 
 _WEIGHTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}  # which operand
@@ -163,33 +164,44 @@ def strided_unit_window(
     return b.same_op(picked, *others, strides=None, auto_pad=None, ceil_mode=None)
 
 
-def _short_axes(n: NodeView) -> list[tuple[int, int]]:
+def _short_axes(n: NodeView) -> list[tuple[Window, int]]:
     """Return each dynamic axis with a stride, and the least size that holds a whole window."""
     geometry = read_group(n, Geometry)
     if geometry.pads_same or n.attr("ceil_mode", 0) or not has_dynamic_extent(n):
         return []
     windows = zip(geometry.windows(n.x), geometry.kernel_shape, strict=True)
-    needs = ((w.axis, w.reach(size) - w.before - w.after) for w, size in windows if w.stride > 1)
+    needs = ((w, w.reach(size) - w.before - w.after) for w, size in windows if w.stride > 1)
     return [
-        (axis, least)
-        for axis, least in needs
-        if least > 1 and isinstance(n.x.shape[axis], Expression)
-        if not n.is_checked((n.x.shape[axis], least))
+        (window, least)
+        for window, least in needs
+        if least > 1 and isinstance(size := n.x.shape[window.axis], Expression)
+        if not at_least(size, least)
     ]
 
 
-@canonicalization(
+@workaround(
     op.AveragePool,
     op.LpPool,
     op.MaxPool,
-    when=lambda n: bool(_short_axes(n)),
-    unchecked="an operand that is smaller than the window gives nothing, unlike in ONNX Runtime",
+    when=lambda n: is_float(n) and bool(_short_axes(n)),
+    seen_in=IREE_AND_LINALG,
+    wrong="an operand that is smaller than the window gives nothing, unlike in ONNX Runtime",
 )
 def pool_short_operand(b: Builder, x: Tensor, **attributes: Any) -> Results:
-    for axis, least in _short_axes(b.node):
-        is_short = is_zero(x.extent(axis) // b.const(least))
-        b.assert_equal(is_short, 0, "its window is larger than its operand", (x.shape[axis], least))
-    return b.same_op(x)
+    """ONNX Runtime rounds toward zero, so there is one window if less than a stride is missing."""
+    short = _short_axes(b.node)
+    for window, least in (pair for pair in short if pair[1] > pair[0].stride):
+        is_lost = is_zero(x.extent(window.axis) // b.const(least - window.stride + 1))
+        b.assert_equal(is_lost, 0, "its window is larger than its operand")
+    if b.node.op_type != "MaxPool" or b.node.result(1) is not None:
+        general = {"AveragePool": average_pool_by_gather, "LpPool": lp_pool_by_gather}
+        return general.get(b.node.op_type, max_pool_by_gather).apply(b)
+    extra = {
+        w.axis: is_zero(x.extent(w.axis) // b.const(least)) * (w.stride - 1) for w, least in short
+    }
+    padded = pad_spatial(b, x, [(0, extra.get(axis, 0)) for axis in range(2, x.rank)], -math.inf)
+    pooled: Tensor = b.same_op(padded.vouched())[0]
+    return pooled
 
 
 @decomposition(op.GlobalAveragePool, op.GlobalLpPool, op.GlobalMaxPool)

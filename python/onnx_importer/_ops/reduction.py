@@ -9,13 +9,16 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import TOSA
+from onnx_importer._backends.targets import IREE, TOSA
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
+from onnx_importer._infer.vectors import product as size_product
 from onnx_importer._ir.operands import REDUCTIONS
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType
 from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, without_axes
 from onnx_importer._ops.long_sums import AXES, HALF_SUM, LONG_SUM, MOST_TERMS, reduced_axes
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import (
     END,
     Builder,
@@ -37,6 +40,8 @@ _SIGNED_RANGES: dict[int, tuple[int, int]] = {
 }
 
 _MAX_UNROLLED = 32
+_MOST_INT32 = 2**31 - 1
+_WARP = 32
 
 
 def _total(b: Builder, terms: Tensor, keep: bool) -> Tensor:
@@ -116,10 +121,60 @@ def arg_by_two_reductions(
     x = x.cast(T.INT32) if x.dtype in (T.INT16, T.UINT16) else x
     is_best = x.equals(x.reduce(b.node.op_type.removeprefix("Arg"), [axis]))
     is_best = is_best | x.apply("IsNaN") if DTYPES[x.dtype].is_float else is_best
-    places = is_best.where(
-        b.arange(x.extent(axis)).along(axis, x.rank), 0 if select_last_index else END
-    )
-    return places.reduce("Max" if select_last_index else "Min", [axis], keep=bool(keepdims))
+    # int32 holds the places along any but a huge axis: see reduction_of_widened.
+    size = x.extent(axis)
+    if isinstance(size, Tensor) and b.sweep.model.can_assert:
+        b.assert_equal(size // (_MOST_INT32 + 1), 0, "its axis has 2^31 elements or more")
+    is_huge = isinstance(size, int) and size > _MOST_INT32
+    numbers = b.arange(size).cast(T.INT64 if is_huge else T.INT32).along(axis, x.rank)
+    places = is_best.where(numbers, 0 if select_last_index else END if is_huge else _MOST_INT32)
+    kind = "Max" if select_last_index else "Min"
+    return places.reduce(kind, [axis], keep=bool(keepdims)).cast(T.INT64)
+
+
+def _full_sources(x: Tensor, steps: int = 6) -> list[Tensor]:
+    """Return the tensors of x's own size that a kernel reads in order to compute it."""
+    node = x.producer(*ELEMENTWISE.split(), *VIEWS, "Abs", "Cast", "Neg", "Not") if steps else None
+    if node is None:
+        return [x]
+    if node.op_type == "Cast" and DTYPES[node.x.dtype].bits < 64 and node.x.dtype != T.BOOL:
+        return [node.x]
+    count = size_product(x.shape)
+    same = (item for item in node.operands if size_product(item.shape) == count)
+    full = [node.x] if node.op_type in VIEWS else same
+    return [source for item in full for source in _full_sources(item, steps - 1)]
+
+
+def _reduces_widened_rows(n: NodeView) -> bool:
+    if n.x.dtype != T.INT64 or not n.x.is_computed or has_run_time_axes(n):
+        return False
+    inner = next((axis for axis in reversed(range(n.x.rank)) if n.x.shape[axis] != 1), None)
+    if inner is None or inner not in reduced_axes(n):
+        return False
+    if isinstance(size := n.x.shape[inner], int) and (size % _WARP or not size):
+        return False
+    widths = [DTYPES[source.dtype].bits for source in _full_sources(n.x)]
+    return bool(widths) and max(widths) < 64
+
+
+@workaround(
+    op.ReduceMax,
+    op.ReduceMin,
+    op.ReduceSum,
+    when=_reduces_widened_rows,
+    seen_in=IREE,
+    fails="for cuda, a kernel that reads 32 bits or fewer cannot reduce them in 64",
+)
+def reduction_of_widened(
+    b: Builder, data: Tensor, *axes: Tensor | None, **attributes: Any
+) -> Tensor:
+    """A Concat gives the operand a buffer of its own. What it appends changes no result."""
+    axis = max(axis for axis in range(data.rank) if data.shape[axis] != 1)
+    neutral = {"ReduceMax": -END - 1, "ReduceMin": END, "ReduceSum": 0}[b.node.op_type]
+    extents = [1 if place == axis else size for place, size in enumerate(data.extents())]
+    longer = b.concat([data, b.full(extents, neutral, data.dtype)], axis)
+    result: Tensor = b.same_op(longer, *axes)[0]
+    return result
 
 
 @workaround(
@@ -247,4 +302,5 @@ RULES = [
     tosa_infinite_extreme,
     cum_prod_by_doubling,
     extreme_in_int32,
+    reduction_of_widened,
 ]

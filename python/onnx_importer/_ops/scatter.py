@@ -16,6 +16,7 @@ from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
 
 _SCATTERS = (op.ScatterElements, op.ScatterND)
+_MOST_FOLLOWED = 64
 _MOST_ON_STACK = 2048  # elements, of 32 KiB
 
 
@@ -72,7 +73,26 @@ def tensor_scatter_as_gather(
 
 def _may_share_data(n: NodeView) -> bool:
     is_filled = n.x.producer("ConstantOfShape", "Expand") is not None
-    return _is_read_again(n) or (not n.x.is_static and (len(n.x.users) > 1 or is_filled))
+    is_shared = not n.x.is_static and (len(n.x.users) > 1 or is_filled)
+    return is_shared or _is_read_again(n) or _is_read_into_concat(n)
+
+
+def _is_read_into_concat(n: NodeView) -> bool:
+    """For a node that works in place. IREE runs a kernel as late as the Concat that it feeds.
+
+    So another reader of the operand may come after the node, which has changed it by then.
+    """
+    x = n.x
+    while (view := x.producer("Cast", *VIEWS)) is not None:
+        x = view.x
+    pending, seen = [x], {n.node}
+    while x.is_computed and pending and len(seen) < _MOST_FOLLOWED:
+        for user in (u for u in pending.pop().users if u is not None and u.node not in seen):
+            if user.op_type in ("Concat", "Pad"):
+                return True
+            seen.add(user.node)
+            pending += user.results if user.op_type not in ("Shape", "Size") else ()
+    return x.is_computed and bool(pending)
 
 
 def _is_read_again(n: NodeView) -> bool:
@@ -87,7 +107,7 @@ def _is_read_again(n: NodeView) -> bool:
     *_SCATTERS,
     when=_may_share_data,
     seen_in=EVERY_BACKEND,
-    wrong="two scatters into equal tensors of dynamic size, or two iterations, share a buffer",
+    wrong="it writes into a buffer that another scatter, iteration or reader still needs",
 )
 def scatter_shared_data(
     b: Builder, data: Tensor, indices: Tensor, updates: Tensor, **attributes: Any

@@ -7,8 +7,9 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG, STABLEHLO
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE, IREE_AND_LINALG, STABLEHLO
 from onnx_importer._ops.loop.parts import counted_loop
+from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import END, Builder, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, workaround
@@ -35,6 +36,19 @@ def top_k_unused_result(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> 
 )
 def top_k_of_cast(b: Builder, x: Tensor, k: Tensor, *, axis: int, **attributes: Any) -> Results:
     return b.same_op(x.take(b.arange(x.extent(axis)), axis), k)
+
+
+@workaround(
+    op.TopK,
+    when=lambda n: (
+        not n.x.is_static
+        and n.x.producer("ConstantOfShape", "Expand", "Loop", "Slice", "Sub", *VIEWS) is not None
+    ),
+    seen_in=IREE,
+    fails="an operand without a buffer of its own is put on the stack",
+)
+def top_k_of_view(b: Builder, *operands: Tensor, **attributes: Any) -> Results:
+    return top_k_of_cast.apply(b)
 
 
 @workaround(op.TopK, seen_in=STABLEHLO, wrong="equal elements come in any order")
@@ -168,6 +182,7 @@ RULES = [
     stablehlo_top_k_ties,
     top_k_unused_result,
     top_k_of_cast,
+    top_k_of_view,
     compress_as_gather,
     unique_by_comparison,
     suppression_as_loop,

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto as T
 
 from onnx_importer._backends.targets import EVERY_BACKEND, IREE
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
 from onnx_importer._ir.operands import OPEN_ENDS
 from onnx_importer._ops.formulas.axes import has_run_time_axes, named_axes, per_axis
 from onnx_importer._ops.reshape import VIEWS
@@ -17,6 +18,7 @@ from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
 
 _READ_BY_INDEX = {"Expand": 0, "Gather": 0, "ScatterElements": 2, "ScatterND": 2}  # which operand
+_READ_IN_ORDER = (*ELEMENTWISE.split(), "Concat", "Conv", "MatMul", "Neg", "Shape", "Transpose")
 
 
 def _has_dynamic_count(n: NodeView) -> bool:
@@ -149,6 +151,23 @@ def slice_stride_lost(b: Builder, *operands: Tensor | None) -> Results:
     return slice_as_gather.apply(b)
 
 
+def _is_read_in_order(x: Tensor) -> bool:
+    return all(
+        _is_read_in_order(user.y) if user.op_type in VIEWS else user.op_type in _READ_IN_ORDER
+        for user in filter(None, x.users)
+    )
+
+
+@workaround(
+    op.Slice,
+    when=lambda n: _is_strided(n) and not _is_read_in_order(n.y),
+    seen_in=IREE,
+    fails="a kernel that reads by index cannot take in a stride",
+)
+def slice_stride_indexed(b: Builder, *operands: Tensor | None) -> Results:
+    return slice_as_gather.apply(b)
+
+
 def _column_axes(whole: Tensor, part: Tensor) -> list[int]:
     """Return the axes, but the first, along which the part is a single one of several entries."""
     return [i for i in range(1, whole.rank) if part.shape[i] == 1 and whole.shape[i] != 1]
@@ -200,7 +219,8 @@ def _is_read_by_index(x: Tensor) -> bool:
         is_plain_copy = user.op_type == "Expand" and user.y.is_static
         if place is not None and user.operand(place).value is x.value and not is_plain_copy:
             return True
-        if user.op_type in VIEWS and user.x.value is x.value and _is_read_by_index(user.y):
+        is_part = user.op_type in (*VIEWS, "Slice") and user.x.value is x.value
+        if is_part and _is_read_by_index(user.y):
             return True
     return False
 
@@ -249,4 +269,5 @@ RULES = [
     slice_as_gather,
     column_read_by_index,
     slice_stride_lost,
+    slice_stride_indexed,
 ]

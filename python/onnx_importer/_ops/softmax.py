@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from onnx_importer._backends.targets import IREE
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ops.long_sums import LONG_SUM
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import decomposition, needs_opset
+from onnx_importer._rewrite.rules import Results, decomposition, needs_opset, workaround
 
 
 @decomposition(op.Softmax, when=lambda n: DTYPES[n.x.dtype].bits == 16)
@@ -30,6 +33,21 @@ def softmax_by_reductions(b: Builder, x: Tensor, *, axis: int) -> Tensor:
 def hardmax_by_arg_max(b: Builder, x: Tensor, *, axis: int) -> Tensor:
     places = b.arange(x.extent(axis)).along(axis, x.rank)
     return b.op("ArgMax", x, axis=x.axis(axis)).equals(places).cast(x.dtype)
+
+
+def _has_many_dynamic_rows(n: NodeView) -> bool:
+    axis = n.x.axis(n.attr("axis", -1))
+    return sum(not isinstance(size, int) for i, size in enumerate(n.x.shape) if i != axis) > 2
+
+
+@workaround(
+    op.Hardmax,
+    when=_has_many_dynamic_rows,
+    seen_in=IREE,
+    fails="a tile of three dynamic sizes is too large for the stack",
+)
+def hardmax_on_stack(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    return hardmax_by_arg_max.apply(b)
 
 
 def _spans_axes(n: NodeView) -> bool:
@@ -58,4 +76,10 @@ FORMS = [
     form(op.LogSoftmax, axis=ANY, apart=LONG_SUM, promote=True),
     form(op.Hardmax, axis=ANY, promote=True),
 ]
-RULES = [*_OLD_FORMS, softmax_without_temporary, softmax_by_reductions, hardmax_by_arg_max]
+RULES = [
+    *_OLD_FORMS,
+    softmax_without_temporary,
+    softmax_by_reductions,
+    hardmax_by_arg_max,
+    hardmax_on_stack,
+]

@@ -64,6 +64,7 @@ def _take_over(value: Value, new: Value) -> None:
     new.replace_uses(value)
     value.producer = producer
     value.is_vouched = new.is_vouched
+    value.is_opaque |= new.is_opaque
     own_symbols = (value.symbols or {}).values()
     value.promised = types.with_dims(value.type, lambda dim: None if dim in own_symbols else dim)
     if new.tensor is not None:

@@ -133,6 +133,8 @@ class Tensor:
         """Return the node that makes it, past any Identity, if that is of such a type."""
         node = self.value.producer
         while node is not None and node.is_op("Identity") and (copied := node.input(0)) is not None:
+            if node.results[0].is_opaque:
+                break
             node = copied.producer
         return self._builder.view(node) if node is not None and node.is_op(*op_types) else None
 
@@ -159,6 +161,12 @@ class Tensor:
         """Spare its node the guard against run-time values, such as a negative count."""
         self.value.is_vouched = True
         return self
+
+    def opaque(self) -> Tensor:
+        """Return it behind a barrier of IREE's own, which no other back end can read."""
+        result = self._builder.copy(self)
+        result.value.is_opaque = self._builder.sweep.model.has_barriers = True
+        return result
 
     # Sizes at run time
 

@@ -20,8 +20,9 @@ import onnx
 from devtools.isolation import Failure, run_isolated
 from devtools.search import packs
 from devtools.search.forms import Form, describe, draw_recipe, make_form, make_graph
-from devtools.search.packs import MATCHES, WRONG, Verdict
+from devtools.search.packs import WRONG, Verdict
 from devtools.search.recipes import RECIPES
+from devtools.settings import SETTINGS, Setting
 from onnx_importer import ImportOptions, reduce_model
 from onnx_importer._support.errors import shorten
 
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--forms", metavar="N", type=int, default=0, help="draw so many single operators")
     add("--graphs", metavar="N", type=int, default=0, help="grow so many whole graphs")
     add("--zoo", metavar="DIR", type=Path, help="start some graphs as excerpts of these models")
+    add("--setting", choices=SETTINGS, default="default", help="the device, or IREE's flags")
     add("--disable-rule", metavar="ID", action="append", default=[], help="to try the search")
     add("--only", metavar="REGEX", default="", help="draw only these operators and programs")
     add("--cache", metavar="DIR", type=Path, help="reuse the verdicts for unchanged modules")
@@ -52,16 +54,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A miscompiled program, or a compiler that has lost its way, may allocate without bound.
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
 
-    options = ImportOptions(disabled_rules=args.disable_rule)
+    setting = SETTINGS[args.setting]
+    options = ImportOptions(target=setting.target, disabled_rules=args.disable_rule)
     forms = _generate(_makers(args, options), args.jobs)
-    verdicts = _judge_all(forms, args.jobs, args.cache)
-    failed = [form for form in forms if verdicts[form.index].outcome != MATCHES]
-    least = (
-        _save(failed, args.save, options if args.reduce else None, args.jobs) if args.save else {}
-    )
+    verdicts = _judge_all(forms, setting, args.jobs, args.cache and args.cache / args.setting)
+    failed = [form for form in forms if not verdicts[form.index].is_good]
+    reducing = partial(_reduce, options, setting) if args.reduce else None
+    least = _save(failed, args.save, reducing, args.jobs) if args.save else {}
     groups: dict[tuple[str, ...], list[Form]] = {}
     for form in forms:
-        if (verdict := verdicts[form.index]).outcome != MATCHES or form.warnings:
+        if not (verdict := verdicts[form.index]).is_good or form.warnings:
             cause = least.get(form.index, form.recipe), *_cause(form, verdict)
             groups.setdefault(cause, []).append(form)
     for cause, group in sorted(groups.items()):
@@ -69,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for form in group[: args.examples]:
             detail = verdicts[form.index].detail if cause[1] == WRONG else ""
             print(f"    {form.index}: {shorten(describe(form), 400)} {detail}")
-    return _summarize(forms, verdicts)
+    return _summarize(forms, verdicts, "match" if setting.runs else "compile")
 
 
 def _makers(args: argparse.Namespace, options: ImportOptions) -> list[Callable[[], Form | None]]:
@@ -116,7 +118,9 @@ def _call_all(tasks: Mapping[str, Callable[[], Any]], names: list[str]) -> dict[
     return {name: tasks[name]() for name in names}
 
 
-def _judge_all(forms: list[Form], jobs: int, cache: Path | None) -> dict[int, Verdict]:
+def _judge_all(
+    forms: list[Form], setting: Setting, jobs: int, cache: Path | None
+) -> dict[int, Verdict]:
     verdicts = {form.index: Verdict("refused", form.refusal) for form in forms if form.refusal}
     files = {form.index: cache / _cache_key(form) for form in forms} if cache else {}
     for index, file in files.items():
@@ -130,7 +134,9 @@ def _judge_all(forms: list[Form], jobs: int, cache: Path | None) -> dict[int, Ve
         if not pack or len(pack) == _PACK_SIZE or sum(len(x.module) for x in pack) > _PACK_TEXT:
             batches.append(pack := [])
         pack.append(form)
-    tasks = {str(number): partial(packs.judge, batch) for number, batch in enumerate(batches)}
+    tasks = {
+        str(number): partial(packs.judge, batch, setting) for number, batch in enumerate(batches)
+    }
     for _, found in run_isolated(tasks, jobs, _SECONDS):
         if isinstance(found, Failure):
             raise RuntimeError(found.reason)
@@ -162,39 +168,40 @@ def _cause(form: Form, verdict: Verdict) -> tuple[str, ...]:
 
 
 def _save(
-    forms: list[Form], directory: Path, options: ImportOptions | None, jobs: int
+    forms: list[Form], directory: Path, reducing: Callable[[Path], str] | None, jobs: int
 ) -> dict[int, str]:
-    """Given options, reduce each with those, and return the operators that are left of it."""
+    """Return the operators that `reducing` leaves of each."""
     directory.mkdir(parents=True, exist_ok=True)
     stems = {str(form.index): directory / f"{form.recipe}_{form.index}" for form in forms}
     for form, stem in zip(forms, stems.values(), strict=True):
         onnx.save(form.model, f"{stem}.onnx")
         np.savez(f"{stem}.npz", allow_pickle=False, **form.feeds)
-    tasks = {key: partial(_reduce, stem, options) for key, stem in stems.items() if options}
+    tasks = {key: partial(reducing, stem) for key, stem in stems.items() if reducing}
     found = run_isolated(tasks, jobs, 2 * _REDUCING_SECONDS)
     return {int(key): least for key, least in found if least and isinstance(least, str)}
 
 
-def _reduce(stem: Path, options: ImportOptions) -> str:
+def _reduce(options: ImportOptions, setting: Setting, stem: Path) -> str:
     result = reduce_model(
         f"{stem}.onnx",
         f"{stem}_least.onnx",
         options,
         inputs=[f"{stem}.npz"],
+        iree_flags=setting.further,
         time_limit=_REDUCING_SECONDS,
     )
     return ", ".join(sorted(set(result.operators)))
 
 
-def _summarize(forms: list[Form], verdicts: dict[int, Verdict]) -> int:
+def _summarize(forms: list[Form], verdicts: dict[int, Verdict], verb: str) -> int:
     """Return 1 if any form goes wrong without a warning, or if none matches."""
-    missed = [form for form in forms if verdicts[form.index].outcome != MATCHES]
+    missed = [form for form in forms if not verdicts[form.index].is_good]
     matched = len(forms) - len(missed)
     warned = sum(bool(form.warnings) for form in missed)
     silent = sum(verdicts[form.index].outcome == WRONG and not form.warnings for form in missed)
     alarms = sum(bool(form.warnings) for form in forms) - warned
     print(
-        f"{len(forms)} models: {matched} match ({matched / max(len(forms), 1):.1%}), {alarms} of "
+        f"{len(forms)} models: {matched} {verb} ({matched / max(len(forms), 1):.1%}), {alarms} of "
         f"them with a warning. Of the other {len(missed)}, {warned} were warned of, and {silent} "
         "are wrong with no warning."
     )

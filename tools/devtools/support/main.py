@@ -20,6 +20,7 @@ from pathlib import Path
 
 from devtools import lowerings, reproducers
 from devtools.isolation import Failure, run_isolated
+from devtools.settings import Setting
 from devtools.support.samples import (
     DTYPE_CODES,
     FLIPPED,
@@ -31,6 +32,7 @@ from devtools.support.samples import (
 )
 from devtools.support.trials import Bench, Result, Trial, digest_of, in_batches
 from onnx_importer._backends.support import TABLES, Cell, Outcome, Table, load_table
+from onnx_importer._backends.targets import TARGETS
 from onnx_importer._ir.nodes import Operator
 from onnx_importer._ops import RULE_SET
 from onnx_importer._rewrite.operators import as_operator
@@ -44,7 +46,7 @@ FORM_NAMES = {name for form in RULE_SET.forms for name in (form.name, *form.apar
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("backends", nargs="*", metavar="BACKEND", help=f"any of {', '.join(TARGET_NAMES)}")
+    add("backends", nargs="*", metavar="BACKEND", help=f"any of {', '.join(filter(None, TARGETS))}")
     add("--only", metavar="REGEX", default="", help="measure only the operators that match")
     add("--types", metavar="REGEX", default="", help="and only their cells whose types match")
     add("--same-samples", action="store_true", help="take the last run's, if no form has changed")
@@ -60,6 +62,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     _load_libraries()
     benches = [Bench(load_table(x), args.cache, args.jobs) for x in args.backends or TARGET_NAMES]
+    for gpu in (bench for bench in benches if bench.table.base):
+        if gpu.table.was_run and not Setting(gpu.table.backend).runs:
+            sys.exit(
+                f"error: {gpu.table.backend} is measured by running, and its device is not here"
+            )
+        _measure_gpu(gpu, partial(_is_chosen, args.only, args.types), args.verbose)
+    if not (benches := [bench for bench in benches if not bench.table.base]):
+        return 0
     if args.check is not None:
         counts = [_check(bench, args.check, args.seed or source_digest()) for bench in benches]
         passed, failed = map(sum, zip(*counts, strict=True))
@@ -179,6 +189,22 @@ def _measure(
     )
 
 
+def _measure_gpu(bench: Bench, is_chosen: Callable[[str], bool], is_verbose: bool) -> None:
+    """Try each cell that is legal on the CPU, with the sample that stands for it there."""
+    table = bench.table
+    lines = {
+        t: x for t, x in _legal_trials(load_table(table.base)).items() if is_chosen(str(t.cells[0]))
+    }
+    results = bench.run(bench.modules(list(lines)))
+    worse = {trial: result for trial, result in results.items() if result.outcome > Outcome.INEXACT}
+    table.cells = {cell: line for cell, line in table.cells.items() if not is_chosen(cell)}
+    table.cells |= {str(trial.cells[0]): _line([(trial, x)]) for trial, x in worse.items()}
+    _write(table)
+    for trial, result in worse.items() if is_verbose else ():
+        print(f"{trial.cells[0]}: {result.outcome.name.lower()} {trial.key} {result.detail}")
+    print(f"{table.backend}: {len(worse)} of {len(results)} cells do worse than on the CPU")
+
+
 def _siblings(
     by_cell: dict[str, list[tuple[Trial, Result]]], tried: set[str], jobs: int
 ) -> list[Trial]:
@@ -246,13 +272,17 @@ def _write(table: Table) -> None:
     (TABLES / f"{table.backend}.json").write_text(text + "\n")
 
 
-def _check(bench: Bench, count: int, seed: str) -> tuple[int, int]:
-    """Return how many of the legal cells that were compiled pass, and how many do not."""
-    table = bench.table
+def _legal_trials(table: Table) -> dict[Trial, list[str]]:
     legal = {
         c: line.split() for c, line in table.cells.items() if line.startswith(("pass", "inex"))
     }
-    trials = {_with_base(Trial(line[3], (_parse(cell),))): line for cell, line in legal.items()}
+    return {_with_base(Trial(line[3], (_parse(cell),))): line for cell, line in legal.items()}
+
+
+def _check(bench: Bench, count: int, seed: str) -> tuple[int, int]:
+    """Return how many of the legal cells that were compiled pass, and how many do not."""
+    table = bench.table
+    trials = _legal_trials(table)
     modules = bench.modules(list(trials))
     changed = [trial for trial, text in modules.items() if digest_of(text) != trials[trial][2]]
     if len(changed) > _MOST_CHANGED:

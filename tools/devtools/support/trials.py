@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 from devtools.isolation import Failure, run_isolated
 from devtools.oracle import Oracle, difference
 from devtools.packing import compile_all, function_name
+from devtools.settings import DEFAULT, Setting
 from devtools.support.samples import make_sample
 from onnx_importer import ImportOptions, OnnxImportError
 from onnx_importer._backends.support import Cell, Outcome, Table, load_table
-from onnx_importer._backends.targets import Target
+from onnx_importer._backends.targets import TARGETS, Target
 from onnx_importer._backends.toolchains import iree, torch_mlir
 from onnx_importer._ir.tensors.dtypes import dtype_name
 from onnx_importer._ops import RULE_SET
@@ -65,7 +66,7 @@ def _passes(table: Table, cell: Cell) -> bool:
 def module_of(trial: Trial, table: Table) -> tuple[str | None, dict[Cell, bool]]:
     """There is no module if the importer refuses the sample, or the node is not needed."""
     sample = make_sample(trial.key)
-    target = _Trusting(table.backend, (table.backend,), None, table, trial.cells)
+    target = _Trusting(table.backend, TARGETS[table.backend].backends, None, table, trial.cells)
     try:
         imported = run_pipeline(sample.model, ImportOptions(check=sample.check), Report(), target)
     except OnnxImportError as error:
@@ -144,7 +145,7 @@ class Bench:
 
     def _judge_all(self, modules: Mapping[Trial, str]) -> Iterator[tuple[Trial, Result]]:
         trials, texts = list(modules), dict(enumerate(modules.values()))
-        if self.table.backend != "iree":
+        if self.table.backend in torch_mlir.PIPELINES:
             tasks = {str(number): partial(self._lower, text) for number, text in texts.items()}
             for name, lowered in in_batches(tasks, self.jobs):
                 texts[int(name)] = lowered
@@ -162,8 +163,12 @@ class Bench:
         packs = [
             g[i : i + _PACK_SIZE] for g in groups.values() for i in range(0, len(g), _PACK_SIZE)
         ]
+        setting = Setting(self.table.backend) if self.table.base else DEFAULT
+        runs = self.table.was_run and setting.runs
         work = {
-            str(index): partial(_judge_pack, {n: (trials[n].key, texts[n]) for n in pack})
+            str(index): partial(
+                _judge_pack, {n: (trials[n].key, texts[n]) for n in pack}, setting, runs
+            )
             for index, pack in enumerate(packs)
         }
         for _, found in run_isolated(work, self.jobs, 3600):
@@ -209,20 +214,23 @@ class Bench:
             return str(module.operation.get_asm(print_generic_op_form=True))
 
 
-def _judge_pack(pack: Mapping[int, tuple[str, str]]) -> dict[int, Result]:
-    results = {}
+def _judge_pack(
+    pack: Mapping[int, tuple[str, str]], setting: Setting, runs: bool
+) -> dict[int, Result]:
+    results, device = {}, "local-sync" if setting is DEFAULT else setting.device
     with tempfile.TemporaryDirectory() as directory:
         for numbers, binary in compile_all(
-            {n: text for n, (_, text) in pack.items()}, Path(directory)
+            {n: text for n, (_, text) in pack.items()}, Path(directory), setting.flags
         ):
             if isinstance(binary, str):
                 results[numbers[0]] = Result(Outcome.FAILS, "compile", binary[:300])
                 continue
-            for number in numbers:
+            results |= dict.fromkeys(numbers, Result(Outcome.PASSES))
+            for number in numbers if runs else ():
                 # A crash is told from one at the extremes by running without those.
                 for has_extremes in (True, False):
                     task = partial(
-                        _run, pack[number][0], binary, function_name(number), has_extremes
+                        _run, pack[number][0], binary, function_name(number), device, has_extremes
                     )
                     ((_, result),) = run_isolated({"": task}, 1, 30)
                     if not isinstance(result, Failure):
@@ -235,9 +243,9 @@ def _judge_pack(pack: Mapping[int, tuple[str, str]]) -> dict[int, Result]:
     return results
 
 
-def _run(key: str, binary: Path, function: str, has_extremes: bool) -> Result:
+def _run(key: str, binary: Path, function: str, device: str, has_extremes: bool) -> Result:
     sample = make_sample(key)
-    oracle, program = Oracle(sample.model), iree.Program(binary, device="local-sync")
+    oracle, program = Oracle(sample.model), iree.Program(binary, device=device)
     inexact: dict[str, str] = {}
     for feeds in (item for item in sample.all_feeds() if has_extremes or not item.is_extreme):
         references = oracle.results(feeds.arrays)

@@ -15,7 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from devtools.isolation import Failure, run_isolated
-from devtools.search.packs import MATCHES
+from devtools.search.packs import Verdict
+from devtools.settings import SETTINGS
 from devtools.zoo import environment
 from devtools.zoo.catalog import ENTRIES
 from devtools.zoo.judge import IMPORTERS, OUTCOMES, judge
@@ -23,7 +24,7 @@ from devtools.zoo.judge import IMPORTERS, OUTCOMES, judge
 RECORD = Path(__file__).resolve().parents[2] / "zoo-expected.csv"
 _SECONDS = 900
 _MEMORY_BYTES = 8 << 30  # for each process
-Outcomes = dict[str, dict[str, str]]  # by model, then by importer
+Outcomes = dict[str, dict[str, str]]  # by model, then by importer or setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,10 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--only", metavar="REGEX", default="", help="such as 'bert|.dynamo'")
     add("--sample", metavar="N", type=int, help="take this many, always the same")
     add("--importer", choices=IMPORTERS, default="ours")
+    add("--setting", choices=SETTINGS, default="default", help="the device, or IREE's flags")
     add("--export-only", action="store_true")
     add("--update", action="store_true", help="record the outcomes")
     add("-j", "--jobs", type=int, default=os.cpu_count())
     args = parser.parse_args(argv)
+    if args.setting != "default" and args.importer != "ours":
+        parser.error("a setting is recorded for our importer only")
+    column = args.importer if args.setting == "default" else args.setting
     # The children are in groups of their own, which only an unwinding parent ends.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
@@ -55,7 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             judge,
             directory / "models" / f"{entry.name}.onnx",
             args.importer,
-            directory / "verdicts",
+            SETTINGS[args.setting],
+            directory / "verdicts" / ("" if args.setting == "default" else args.setting),
         )
         for entry in entries
     }
@@ -65,11 +71,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"{name}: not judged: {verdict.reason}", flush=True)
             worse += 1
             continue
-        before = recorded.setdefault(name, {}).get(args.importer) or verdict.outcome
-        recorded[name][args.importer] = verdict.outcome
+        before = recorded.setdefault(name, {}).get(column) or verdict.outcome
+        recorded[name][column] = verdict.outcome
         counts[verdict.outcome] += 1
-        worse += OUTCOMES.index(verdict.outcome) < OUTCOMES.index(before)
-        if verdict.outcome != MATCHES or before != MATCHES:
+        worse += not verdict.is_good and OUTCOMES.index(verdict.outcome) < OUTCOMES.index(before)
+        if not (verdict.is_good and Verdict(before).is_good):
             change = f" (recorded: {before})" if before != verdict.outcome else ""
             print(f"{name}: {verdict.outcome}{change} {verdict.detail[:300]}", flush=True)
     if args.update:
@@ -88,7 +94,9 @@ def read_record() -> Outcomes:
 
 def _write_record(outcomes: Outcomes) -> None:
     with RECORD.open("w", newline="") as file:
-        writer = csv.DictWriter(file, ["model", *IMPORTERS], lineterminator="\n")
+        writer = csv.DictWriter(
+            file, ["model", *IMPORTERS, *list(SETTINGS)[1:]], lineterminator="\n"
+        )
         writer.writeheader()
         names = sorted(entry.name for entry in ENTRIES)
         writer.writerows({"model": name, **outcomes.get(name, {})} for name in names)

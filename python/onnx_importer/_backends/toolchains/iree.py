@@ -226,9 +226,14 @@ def _reason(message: str) -> str:
 def _download(runtime: Any, device: Any, view: Any) -> bytearray:
     if not view.byte_length:
         return bytearray()
-    if not view.get_buffer().memory_type() & int(runtime.MemoryType.HOST_VISIBLE):
-        whole = runtime.HalBufferView(
-            view.get_buffer(), [view.byte_length], runtime.HalElementType.UINT_8
+    buffer, usage = view.get_buffer(), runtime.BufferUsage
+    if not buffer.allowed_usage() & int(usage.MAPPING_SCOPED):
+        # The runtime's own `to_host` gives Vulkan a pointer that is not aligned for it.
+        memory = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
+        source, done = buffer, device.create_semaphore(0)
+        buffer = device.allocator.allocate_buffer(
+            memory, usage.TRANSFER_TARGET | usage.MAPPING_SCOPED, source.byte_length()
         )
-        return bytearray(runtime.DeviceArray(device, whole).to_host().data)
-    return bytearray(view.map().asarray([view.byte_length], np.dtype(np.uint8)).data)
+        device.queue_copy(source, buffer, [], [(done, 1)])
+        runtime.HalFence.create_at(done, 1).wait()
+    return bytearray(buffer.map().asarray([view.byte_length], np.dtype(np.uint8)).data)

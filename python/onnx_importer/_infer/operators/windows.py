@@ -31,6 +31,8 @@ def window_counts(x: Operands, spatial: Sequence[Size], kernel: Sequence[Size]) 
         elif x.attr("ceil_mode", 0):
             # No window starts in the padding at the end. onnx knows that only from opset 22.
             counts.append(sizes.minimum(room + stride - 1, size + before - 1) // stride + 1)
+        elif x.node.op_type.endswith("Pool") and stride > 1:
+            counts.append(sizes.maximum(room, 0) // stride + 1)  # see pool_short_operand
         else:
             counts.append(room // stride + 1)
     return tuple(counts)

@@ -124,6 +124,8 @@ def find_taps(
         room = b.as_tensor(size) + before + after - (kernel - 1) * window.dilation - 1
         if ceil_mode:  # but no window starts in the padding at the end
             room = (room + (window.stride - 1)).apply("Min", size + before - 1)
+        elif window.stride > 1 and b.node.op_type.endswith("Pool"):  # see pool_short_operand
+            room = room.apply("Max", 0)
         starts = b.arange(room // window.stride + 1)
     positions = (starts * window.stride - before).unsqueeze(1) + b.arange(kernel) * window.dilation
     inside = positions.clamp(0, size - 1)

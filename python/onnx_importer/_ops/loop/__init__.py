@@ -12,6 +12,7 @@ from onnx import TensorProto as T
 
 from onnx_importer._backends.support import Cell, Outcome
 from onnx_importer._backends.targets import IREE, IREE_AND_LINALG
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
 from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.types import TensorType
 from onnx_importer._ops.loop.collect import run_collecting
@@ -72,7 +73,8 @@ def _shared_starts(n: NodeView) -> list[int]:
     return [i for i, x in starts if isinstance(x.type, TensorType) and _has_other_user(x, n)]
 
 
-def _has_other_user(x: Tensor, reader: NodeView) -> bool:
+def _has_other_user(x: Tensor, reader: NodeView, steps: int = 2) -> bool:
+    """Elementwise nodes in a row may be one kernel, with several results."""
     graph, is_shared = reader.node.graph, False
     while x.is_computed and 0 not in x.shape:
         others = (user.node for user in x.users if user and user.node is not reader.node)
@@ -80,6 +82,8 @@ def _has_other_user(x: Tensor, reader: NodeView) -> bool:
         is_shared |= any(node.graph is graph and not node.is_op("Shape") for node in others)
         assert x.value.producer is not None
         reader = reader.builder.view(x.value.producer)
+        if not is_shared and steps and reader.op_type in ELEMENTWISE.split():
+            return any(_has_other_user(item, reader, steps - 1) for item in reader.operands)
         if reader.op_type not in VIEWS:
             return is_shared and reader.op_type != "ConstantOfShape"
         x = reader.x
@@ -94,9 +98,14 @@ def _has_other_user(x: Tensor, reader: NodeView) -> bool:
 )
 def loop_shared_start(b: Builder, *operands: Tensor, body: Graph) -> Results:
     shared = _shared_starts(b.node)
-    results = b.same_op(*(x.gathered() if i in shared else x for i, x in enumerate(operands)))
-    results[0].value.is_vouched = b.node.y.value.is_vouched
-    return results
+    return b.same_op(*(_own_buffer(x) if i in shared else x for i, x in enumerate(operands)))
+
+
+def _own_buffer(x: Tensor) -> Tensor:
+    """A Gather of the only element is no copy."""
+    if any(size != 1 for size in x.shape):
+        return x.gathered()
+    return x.expand([2, *x.sizes]).reduce("Max", [0], keep=False)
 
 
 def _has_no_loops(n: NodeView) -> bool:

@@ -130,7 +130,14 @@ def gather_block_quantized(
     def picked(table: Tensor, at: Tensor) -> Tensor:
         if table.dtype == T.UINT8:
             return unpack(table.take(at, axis), bits)
-        return table.cast(T.FLOAT).take(at.apply("Min", table.size(axis) - 1), axis)
+        at = at.apply("Min", table.size(axis) - 1)
+        is_4_bit = table.dtype in (T.INT4, T.UINT4) and table.is_literal
+        if not is_4_bit or axis == table.rank - 1 or table.size(-1) % 2:
+            return table.cast(T.FLOAT).take(at, axis)
+        # A GPU gathers only whole bytes.
+        pairs = b.packed_bytes(table, [*table.sizes[:-1], table.size(-1) // 2])
+        fields = unpack(pairs.take(at, axis), 4)
+        return fields if table.dtype == T.UINT4 else (fields > 7).where(fields - 16, fields)
 
     codes = picked(data, rows)
 

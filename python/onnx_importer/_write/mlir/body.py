@@ -16,9 +16,16 @@ from onnx_importer._ir.operands import is_while_loop
 from onnx_importer._ir.tensors.dtypes import no_spelling
 from onnx_importer._support.errors import quote
 from onnx_importer._write.mlir.attributes import has_tensor, spell_attribute
+from onnx_importer._write.mlir.barriers import barrier
 from onnx_importer._write.mlir.parameters import ParameterGlobals
 from onnx_importer._write.mlir.placement import Placement
-from onnx_importer._write.mlir.printing import NoSpellingError, TypeAliases, assertion, text_literal
+from onnx_importer._write.mlir.printing import (
+    NoSpellingError,
+    TypeAliases,
+    assertion,
+    number_as_tensor,
+    text_literal,
+)
 from onnx_importer._write.mlir.resources import Resources
 
 _NONE, _BOOL = "!torch.none", "!torch.bool"
@@ -123,8 +130,11 @@ class BodyEmitter:
         if not outputs and node.operator == ASSERT_EQUAL:
             self._emit_assertion(node, location)
             return
-        if node.subgraphs and is_while_loop(node):
-            self._emit_while(node, location)
+        if node.op_type == "Identity" and outputs[0] is not None and outputs[0].is_opaque:
+            self._emit_barrier(node, location)
+            return
+        if node.subgraphs and (is_while_loop(node) or _is_loop_with_barrier(node)):
+            self._emit_loop(node, location)
             return
         if None in node.inputs and None not in defined:
             defined[None] = self._add("torch.constant.none", "unknown"), _NONE
@@ -158,24 +168,44 @@ class BodyEmitter:
             self.emit(graph, "torch.operator_terminator", carried)
         lines.append(f"}} loc({location})")
 
-    def _emit_while(self, node: Node, location: str) -> None:
-        """Emit torch's own loop, since no lowering of onnx.Loop honours a condition."""
+    def _emit_barrier(self, node: Node, location: str) -> None:
+        (operand,), (result,) = node.inputs, node.results
+        name, spelled = self._cast(self._defined[operand], result)
+        is_constant = operand is not None and operand.tensor is not None
+        add = partial(self._add, location=location)
+        self._defined[result] = (
+            barrier(add, name, types.innermost(result.type), is_constant),
+            spelled,
+        )
+
+    def _emit_loop(self, node: Node, location: str) -> None:
+        """Emit torch's own loop: that of ONNX is lowered without its condition, or barriers."""
         add, (body,) = partial(self._add, location=location), node.subgraphs.values()
         carried, name = body.inputs[2:], f"%w{len(self.lines)}"
         limit, condition, *initial = self._carrying(node.inputs, 2, carried)
         trips = add("torch.aten.item {} : {} -> !torch.int".format(*limit))
-        # A first condition that folds to true would make it a counted loop. This one does not fold.
-        one, zero = add("torch.constant.float 1.0"), add("torch.constant.int 0")
-        true = add(f"torch.aten.gt.float_int {one}, {zero} : !torch.float, !torch.int -> {_BOOL}")
-        first = add(_AS_BOOL.format(*condition))
-        starts = add(f"torch.aten.__and__.bool {true}, {first} : {_BOOL}, {_BOOL} -> {_BOOL}")
+        is_while = is_while_loop(node)
+        if is_while:
+            # A first condition that folds to true would make it counted. This one does not fold.
+            one, zero = add("torch.constant.float 1.0"), add("torch.constant.int 0")
+            true = add(
+                f"torch.aten.gt.float_int {one}, {zero} : !torch.float, !torch.int -> {_BOOL}"
+            )
+            first = add(_AS_BOOL.format(*condition))
+            starts = add(f"torch.aten.__and__.bool {true}, {first} : {_BOOL}, {_BOOL} -> {_BOOL}")
+        else:
+            starts = add("torch.constant.bool true")
         names, spelled = _lists(initial)
         self.lines.append(
             f"{name}:{len(initial)} = torch.prim.Loop {trips}, {starts}, init({names}) {{"
         )
         self.lines.append(f"^bb0({name}_i: !torch.int loc(unknown), {self.arguments(carried)}):")
+        if not is_while:
+            counter = number_as_tensor(add, f"{name}_i", types.innermost(body.inputs[0].type))
+            self._defined[body.inputs[0]] = counter, self.type_of(body.inputs[0])
+            self._defined[body.inputs[1]] = condition
         condition, *updated = self._emit_block(body, carried)
-        goes_on = add(_AS_BOOL.format(*condition))
+        goes_on = add(_AS_BOOL.format(*condition)) if is_while else starts
         self.lines += [
             "torch.prim.Loop.condition {}, iter({} : {}) loc(unknown)".format(
                 goes_on, *_lists(updated)
@@ -216,6 +246,12 @@ class BodyEmitter:
         if any(map(has_tensor, protos)):  # each takes its key from its own node
             return name, text + self._resources.mark
         return self._heads.setdefault(key, (name, text))
+
+
+def _is_loop_with_barrier(node: Node) -> bool:
+    """The rules have left no Loop but a counted one, if it is not a while loop."""
+    values = (value for body in node.subgraphs.values() for value in body.values())
+    return node.is_op("Loop") and any(value.is_opaque for value in values)
 
 
 def _lists(operands: list[_Operand]) -> tuple[str, str]:

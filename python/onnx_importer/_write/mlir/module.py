@@ -43,7 +43,7 @@ def emit_skeleton(model: Model, placement: Placement) -> Emitted:
 
     resources = Resources(placement.elides)
     repeats = Repeats(model.graph) if len(model.graph.nodes) >= MIN_NODES else None
-    if repeats is None or not repeats.pay_off(placement):
+    if repeats is None or model.has_barriers or not repeats.pay_off(placement):
         module = build(resources)
         return Emitted(lambda: module, resources.tensors)
     sample = build(Resources(placement.elides), repeats.sample())
@@ -65,7 +65,7 @@ def _build(
     model: Model, graph: Graph, placement: Placement, resources: Resources, context: ir.Context
 ) -> ir.Module:
     register_dialect(context)
-    if placement.parameters or placement.parameter_inputs:
+    if placement.parameters or placement.parameter_inputs or model.has_barriers:
         context.allow_unregistered_dialects = True
     try:
         return ir.Module.parse(_module_text(model, graph, placement, resources), context)

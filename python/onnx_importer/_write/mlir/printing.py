@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
@@ -45,7 +45,7 @@ def _without_dialect(value_type: ValueType) -> str:
     return f"vtensor<{shape},{_element(value_type.dtype) if value_type.dtype else 'unk'}>"
 
 
-def builtin_type(dtype: int, dims: Sequence[int], signless: bool = False) -> str:
+def builtin_type(dtype: int, dims: Sequence[int | str], signless: bool = False) -> str:
     element = _element(dtype)
     if signless and DTYPES[dtype].is_integer:
         element = element[1:]
@@ -85,6 +85,16 @@ def assertion(message: str, operands: Sequence[tuple[str, str]], *names: str) ->
         f"{are_equal} = torch.aten.eq.int {left}, {right} : !torch.int, !torch.int -> !torch.bool",
         f"torch.runtime.assert {are_equal}, {text}",
     ]
+
+
+def number_as_tensor(add: Callable[[str], str], number: str, known: TensorType) -> str:
+    """Add what makes a scalar or a vector of one element, and return its name."""
+    scalar = torch_type(TensorType(known.dtype, ()))
+    name = add(f"torch.prim.NumToTensor.Scalar {number} : !torch.int -> {scalar}")
+    if not known.shape:
+        return name
+    zero = add("torch.constant.int 0")
+    return add(f"torch.aten.unsqueeze {name}, {zero} : {scalar}, !torch.int -> {torch_type(known)}")
 
 
 def string_tensor(tensor: TensorProto) -> str:
