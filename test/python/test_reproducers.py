@@ -31,7 +31,7 @@ WITH_SYMPTOMS = {rule.id: rule for rule in RULE_SET.rules if rule.reason and not
 SETTLED = {name: [x for x in TARGET_NAMES if name in load_table(x).forms] for name in NAMES}
 # No rule takes these nodes.
 UNMENDED = {"cast-to-4-bit", "tosa-doubles", "tosa-dynamic-image"}
-REFUSED = {"vulkan-float16"}
+REFUSED = {"vulkan-other-floats"}
 RACES = {"concat-read-early"}  # test_schedules.py shows these without luck
 # Without these rules, another one takes the reproducer.
 MENDED_TWICE = {

@@ -36,7 +36,7 @@ _UNREACHED = {
     "bias-split-gelu",
     "channels-last-group-norm",
     "memcpy",
-    "vulkan-float16",  # which only declines
+    "vulkan-other-floats",  # which only declines
 }
 # Where ONNX Runtime has no kernel, onnx cannot stand in. Its evaluator ignores Hardmax's opset, and
 # miscounts some windows. Its newest Erf takes no integers.

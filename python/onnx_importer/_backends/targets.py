@@ -85,7 +85,12 @@ class Target:
         return next((code for text, code in known if re.match(text, f"{self.name} {cell}")), None)
 
 
-_CHIPS = {"cuda": ["--iree-cuda-target=sm_80"], "hip": ["--iree-rocm-target=gfx942"], "vulkan": []}
+_GPU_FLAGS = {
+    "cuda": "--iree-cuda-target=sm_80",
+    "hip": "--iree-rocm-target=gfx942",
+    # Otherwise a second call reads the sizes that were computed on the device from stale buffers.
+    "vulkan": "--iree-hal-memoization=false",
+}
 TARGETS: dict[str | None, Target] = {
     None: Target(None, ("iree", "linalg"), CPU),
     "iree": Target("iree", ("iree",), CPU),
@@ -94,16 +99,16 @@ TARGETS: dict[str | None, Target] = {
         f"iree-{gpu}": Target(
             f"iree-{gpu}",
             ("iree", f"iree-{gpu}"),
-            gpu_flags=(f"--iree-hal-target-device={gpu}", *chip),
+            gpu_flags=(f"--iree-hal-target-device={gpu}", flag),
         )
-        for gpu, chip in _CHIPS.items()
+        for gpu, flag in _GPU_FLAGS.items()
     },
 }
 
 
 def target_for_driver(uri: str) -> str | None:
     gpu = uri.partition(":")[0]
-    return f"iree-{gpu}" if gpu in _CHIPS else None
+    return f"iree-{gpu}" if gpu in _GPU_FLAGS else None
 
 
 def find_target(options: ImportOptions) -> Target:

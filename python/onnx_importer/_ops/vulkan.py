@@ -7,7 +7,6 @@ rules may use its barrier.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,9 @@ from onnx_importer._ir.operands import value_operands
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.arithmetic import are_sizes, exact_remainder
-from onnx_importer._ops.conv import conv_by_patches
+from onnx_importer._ops.concat import SCALARIZED
+from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
+from onnx_importer._ops.matmul import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
 from onnx_importer._rewrite.rules import Results, workaround
@@ -46,10 +47,7 @@ def _inlined_constants(n: NodeView) -> list[int]:
         if x.is_static and math.prod(x.sizes) <= _MOST_INLINED and not x.value.is_opaque
         if x.is_known and len(set(x.ints())) > 1
     ]
-    return [] if not found or (_is_size_arithmetic(n) and n.op_type in _ON_SCALARS) else found
-
-
-_ON_SCALARS = ("Add", "Cast", "Div", "Equal", "Gather", "Mul", "Sub", "Where")
+    return [] if not found or (_is_size_arithmetic(n) and n.op_type in SCALARIZED) else found
 
 
 @workaround(
@@ -108,6 +106,24 @@ def _is_index(x: Tensor, steps: int = 8) -> bool:
     return all(_is_index(item, steps - 1) for item in operands)
 
 
+@workaround(op.NonZero, seen_in=VULKAN, fails="its lowering divides int64")
+def vulkan_non_zero(b: Builder, x: Tensor) -> Tensor:
+    """Each element that is not 0 writes its place at its rank among those. The rest share one."""
+    extents = x.extents()
+    total = product(extents)
+    is_found = x.cast(T.BOOL).reshape([total])
+    ranks, numbers = is_found.cast(T.INT64).apply("CumSum", 0), b.arange(total + 1)
+    targets = is_found.where(ranks - 1, total)
+    listed = b.op("ScatterElements", numbers, targets, b.arange(total))
+    count = b.concat([b.const([0]), ranks], 0).take(total, 0)
+    places, rows = listed.take(b.arange(count), 0).unsqueeze(0), []
+    for extent in reversed(extents[1:]):
+        before = places // b.as_tensor(extent).apply("Max", 1)
+        rows.append(places - before * extent)
+        places = before
+    return b.concat([places, *reversed(rows)], 0)
+
+
 @workaround(
     op.Abs, when=lambda n: n.x.dtype == T.INT64, seen_in=VULKAN, fails="int64 has no magnitude"
 )
@@ -135,16 +151,18 @@ def vulkan_depthwise_conv(b: Builder, *operands: Tensor | None, **attributes: An
     return conv_by_patches.apply(b)
 
 
-def _makes_halves(n: NodeView) -> bool:
-    tensors = (*n.operands, *n.results)
-    return any(innermost(x.type).dtype == T.FLOAT16 for x in tensors) and n.op_type != "Shape"
+def _has_other_floats(n: NodeView) -> bool:
+    dtypes = (innermost(x.type).dtype for x in (*n.operands, *n.results))
+    return n.op_type != "Shape" and any(dtype in (T.FLOAT16, T.DOUBLE) for dtype in dtypes)
 
 
-@workaround(when=_makes_halves, seen_in=VULKAN, wrong="the default target misreads float16")
-def vulkan_float16(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    raise DeclinedError(
-        "for a chip that has it, pass --disable-rule vulkan-float16, and name the chip to IREE"
-    )
+@workaround(
+    when=_has_other_floats,
+    seen_in=VULKAN,
+    wrong="the default target misreads float16, and computes doubles as floats",
+)
+def vulkan_other_floats(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    raise DeclinedError("for a chip that has them, turn this rule off and name the chip to IREE")
 
 
 def _is_bytes(x: Tensor) -> bool:
@@ -170,6 +188,23 @@ def vulkan_product_of_bytes(b: Builder, *operands: Tensor | None, **attributes: 
     return b.same_op(*(x if x is None or not _is_widened(x) else x.opaque() for x in operands))
 
 
+_BY_PLAIN_PRODUCT = {
+    "ConvInteger": conv_integer_as_conv,
+    "MatMulInteger": matmul_integer_as_matmul,
+    "QLinearConv": qlinear_conv_as_conv,
+    "QLinearMatMul": qlinear_matmul_as_integers,
+}
+
+
+@workaround(
+    *(getattr(op, name) for name in _BY_PLAIN_PRODUCT),
+    seen_in=VULKAN,
+    wrong="a product of bytes misses the last row",
+)
+def vulkan_quantized_product(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return _BY_PLAIN_PRODUCT[b.node.op_type].apply(b)
+
+
 def _ends_within_word(x: Tensor) -> bool:
     if not _is_bytes(x) or (DTYPES[x.dtype].bits < 8 and x.dtype != T.BOOL):
         return False
@@ -177,65 +212,41 @@ def _ends_within_word(x: Tensor) -> bool:
 
 
 def _in_longer_buffer(b: Builder, x: Tensor) -> Tensor:
-    """Return a copy in a longer buffer."""
-    count = product(x.extents())
-    longer = b.concat([x.reshape([count]), b.full([4], 0, x.dtype)], 0).opaque()
+    """The filling has two parts: see concat_read_early."""
+    count, filling = product(x.extents()), (b.full([4], number, x.dtype) for number in (0, 1))
+    longer = b.concat([x.reshape([count]), *filling], 0).opaque()
     return longer.slice(0, 0, count).reshape(x.extents())
 
 
-def _is_own_copy(n: NodeView) -> bool:
-    return any(rule in ("vulkan-last-bytes", "vulkan-empty-cache") for rule, _ in n.node.provenance)
-
-
-def _arguments(n: NodeView, test: Callable[[Tensor], bool]) -> dict[int, Tensor]:
-    """Return the operands that are inputs of the model and pass a test, by their places."""
-    if n.op_type in ("Shape", "Size") or _is_own_copy(n):
-        return {}
-    inputs = n.builder.sweep.model.graph.inputs
-    operands = (
-        (i, x) for i, x in enumerate(n.inputs) if x is not None and x.value.producer is None
-    )
-    return {i: x for i, x in operands if test(x) and x.value in inputs}
-
-
-def _short_results(n: NodeView) -> list[int]:
+def _short_ends(n: NodeView) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
+    """Return the model's inputs and outputs of that kind among its operands and results."""
+    if n.op_type in ("Shape", "Size") or "vulkan-last-bytes" in dict(n.node.provenance):
+        return {}, {}
     graph = n.builder.sweep.model.graph
-    returned = ((i, y) for i, y in enumerate(n.outputs) if y is not None and graph in y.value.uses)
-    return [i for i, y in returned if _ends_within_word(y) and not _is_own_copy(n)]
-
-
-def _with_longer_buffers(b: Builder, test: Callable[[Tensor], bool]) -> list[Any]:
-    copies = {i: _in_longer_buffer(b, x) for i, x in _arguments(b.node, test).items()}
-    return b.same_op(*(copies.get(i, x) for i, x in enumerate(b.node.inputs)))
+    operands, results = (
+        {i: x for i, x in enumerate(side) if x is not None and _ends_within_word(x)}
+        for side in (n.inputs, n.outputs)
+    )
+    return (
+        {i: x for i, x in operands.items() if x.value in graph.inputs},
+        {i: y for i, y in results.items() if graph in y.value.uses},
+    )
 
 
 @workaround(
-    when=lambda n: bool(_arguments(n, _ends_within_word) or _short_results(n)),
+    when=lambda n: any(_short_ends(n)),
     seen_in=VULKAN,
     wrong="kernels read and write whole words, and so lose the last bytes of an input or output",
 )
 def vulkan_last_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    results = enumerate(_with_longer_buffers(b, _ends_within_word))
-    return [_in_longer_buffer(b, y) if i in _short_results(b.node) else y for i, y in results]
-
-
-def _is_cache(x: Tensor) -> bool:
-    """It is [batch, heads, length, width], and has no length in a decoder's first step."""
-    return x.rank == 4 and isinstance(x.shape[1], int) and not isinstance(x.shape[2], int)
-
-
-@workaround(
-    op.Concat,
-    op.Gather,
-    op.Pad,
-    op.Reshape,
-    op.Slice,
-    when=lambda n: bool(_arguments(n, _is_cache)),
-    seen_in=VULKAN,
-    fails="a kernel cannot be given an empty input",
-)
-def vulkan_empty_cache(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
-    return _with_longer_buffers(b, _is_cache)
+    inputs, outputs = _short_ends(b.node)
+    for size in (size for y in outputs.values() for size in y.shape):
+        # IREE cuts with a kernel, and not by a copy, if a size may come from the device.
+        if not isinstance(size, int) and (size is None or size.origin is None):
+            raise DeclinedError("the output has a size that is computed: cast it to int32")
+    copies = {i: _in_longer_buffer(b, x) for i, x in inputs.items()}
+    results = b.same_op(*(copies.get(i, x) for i, x in enumerate(operands)))
+    return [_in_longer_buffer(b, y) if i in outputs else y for i, y in enumerate(results)]
 
 
 def _is_reduced(x: Tensor, steps: int = 2) -> bool:
@@ -265,12 +276,13 @@ def vulkan_shared_operand(b: Builder, *operands: Tensor | None, **attributes: An
 RULES = [
     vulkan_int64_constant,
     vulkan_int64_division,
+    vulkan_non_zero,
     vulkan_int64_magnitude,
-    vulkan_float16,
+    vulkan_other_floats,
     vulkan_remainder,
     vulkan_depthwise_conv,
     vulkan_product_of_bytes,
+    vulkan_quantized_product,
     vulkan_last_bytes,
-    vulkan_empty_cache,
     vulkan_shared_operand,
 ]

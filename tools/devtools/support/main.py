@@ -40,6 +40,8 @@ from onnx_importer._support.options import TARGET_NAMES
 
 _MEMORY_BYTES = 4 << 30  # for each process
 _MOST_CHANGED = 60  # that a check compiles
+# On a GPU: one of the module's own checks, and a run with a tensor that has no elements.
+_NOT_OF_THE_CELL = r"it stopped: \w+ node '|an empty buffer range"
 FORM_NAMES = {name for form in RULE_SET.forms for name in (form.name, *form.apart)}
 
 
@@ -196,8 +198,13 @@ def _measure_gpu(bench: Bench, is_chosen: Callable[[str], bool], is_verbose: boo
         t: x for t, x in _legal_trials(load_table(table.base)).items() if is_chosen(str(t.cells[0]))
     }
     results = bench.run(bench.modules(list(lines)))
-    worse = {trial: result for trial, result in results.items() if result.outcome > Outcome.INEXACT}
-    table.cells = {cell: line for cell, line in table.cells.items() if not is_chosen(cell)}
+    worse = {
+        trial: result
+        for trial, result in results.items()
+        if result.outcome > Outcome.INEXACT and not re.search(_NOT_OF_THE_CELL, result.detail)
+    }
+    tried = {str(trial.cells[0]) for trial in results}  # a sample that is refused tells nothing
+    table.cells = {cell: line for cell, line in table.cells.items() if cell not in tried}
     table.cells |= {str(trial.cells[0]): _line([(trial, x)]) for trial, x in worse.items()}
     _write(table)
     for trial, result in worse.items() if is_verbose else ():

@@ -140,7 +140,10 @@ class Bench:
         }
 
     def _file(self, trial: Trial, module: str) -> Path:
-        name = hashlib.sha256(f"{self.table.version} {trial.key} {module}".encode()).hexdigest()
+        release = (
+            f"{self.table.version}{Setting(self.table.backend).flags if self.table.base else ''}"
+        )
+        name = hashlib.sha256(f"{release} {trial.key} {module}".encode()).hexdigest()
         return self._cache / self.table.backend / name[:24]
 
     def _judge_all(self, modules: Mapping[Trial, str]) -> Iterator[tuple[Trial, Result]]:

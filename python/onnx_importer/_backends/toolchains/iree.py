@@ -61,6 +61,9 @@ def compile_flags(further: Sequence[str], target: Target | None = None) -> list[
     """Return ours and the user's. One of theirs replaces ours of that name, or our whole device."""
     ours = (*target.gpu_flags, _KEEP_DOUBLES) if target and target.gpu_flags else CPU_FLAGS
     names = {flag.partition("=")[0] for flag in further}
+    # Vulkan's default target has no doubles, which some lowerings use for their constants.
+    if "vulkan" in (driver_for(ours), driver_for(further)) and "--iree-vulkan-target" not in names:
+        ours = tuple(flag for flag in ours if flag != _KEEP_DOUBLES)
     if not names.isdisjoint(_DEVICE_FLAGS):
         is_local = driver_for(further).startswith("local")
         ours = tuple(flag for flag in ours if "hal" not in flag and (is_local or "cpu" not in flag))

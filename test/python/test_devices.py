@@ -1,0 +1,93 @@
+"""Layers of real width in each setting. What has no device here is only compiled."""
+
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+
+from devtools.settings import SETTINGS
+from devtools.support.main import source_digest
+from models import parse
+from onnx_importer import ImportOptions, compile_model, validate_model
+
+BLOCK = """(float[{0}, {1}, 384] x, float[{0}, {1}, 384] skip, float[1, {2}, 384] places,
+        float[384] scale) => (float[] sum, float[] y) {{
+    placed = Add(x, places)
+    first = LayerNormalization(placed, scale)
+    sum = Add(first, skip)
+    y = LayerNormalization(sum, scale)
+}}"""
+
+
+def rows(batch, length):
+    return [(batch, length, 384), (batch, length, 384), (1, length, 384), (384,)]
+
+
+# Each model has the shapes of its inputs, as a function of the batch and the length.
+MODELS = {
+    "dynamic-norms": (BLOCK.format("B", "S", "T"), rows),
+    "batched-norms": (BLOCK.format("B", 128, 128), lambda b, _: rows(b, 128)),
+    "static-norms": (BLOCK.format(1, 128, 128), lambda *_: rows(1, 128)),
+    "masked-attention": (
+        """(float[B, 4, S, S] scores, float[B, 1, 1, T] mask, float[B, 4, S, 32] values)
+            => (float[] y) {
+            masked = Add(scores, mask)
+            weights = Softmax(masked)
+            y = MatMul(weights, values)
+        }""",
+        lambda b, s: [(b, 4, s, s), (b, 1, 1, s), (b, 4, s, 32)],
+    ),
+    "greedy-choice": (
+        """(float[B, 32000] logits, float[B, S] mask) => (int64[] token, int64[] count)
+            <float zero = {0}, int64[1] axes = {1}> {
+            token = ArgMax<axis = 1>(logits)
+            is_set = Greater(mask, zero)
+            ones = Cast<to = 7>(is_set)
+            count = ReduceSum(ones, axes)
+        }""",
+        lambda b, s: [(b, 32000), (b, s)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("setting_name", list(SETTINGS)[1:])
+def test_a_layer_is_right_or_compiles(setting_name, name, work, request):
+    """Without --whole, each setting takes one of the models, which rotates with the source."""
+    drawn = zlib.crc32(f"{setting_name} {source_digest()}".encode()) % len(MODELS)
+    if name != list(MODELS)[drawn] and not request.config.getoption("--whole"):
+        return
+    (text, shapes), setting = MODELS[name], SETTINGS[setting_name]
+    model, options = parse(text, 17), ImportOptions(target=setting.target)
+    if not setting.runs:
+        compile_model(model, "model.vmfb", options, iree_flags=setting.further)
+        assert (work / "model.vmfb").stat().st_size
+        return
+    rng, names = np.random.default_rng(0), [value.name for value in model.graph.input]
+    inputs = [
+        {
+            x: rng.standard_normal(shape, np.float32)
+            for x, shape in zip(names, shapes(*sizes), strict=True)
+        }
+        for sizes in ((1, 1), (1, 128), (2, 7), (3, 33), (8, 64), (1, 257))
+    ]
+    result = validate_model(model, options, inputs=inputs, iree_flags=setting.further)
+    assert result.passed, result.message
+
+
+def test_vulkan_gives_each_call_its_own_sizes(work):
+    if not SETTINGS["iree-vulkan"].runs:
+        pytest.skip("there is no Vulkan device")
+    text = (
+        "(int32[N, 2] x, int64[2] lengths) => (int32[] y, int32[] z) { y, z = Split(x, lengths) }"
+    )
+    compile_model(parse(text, 17), "model.vmfb", ImportOptions(target="iree-vulkan"))
+    script = """if True:
+        import numpy as np
+        from onnx_importer import backend
+        model, x = backend.load("model.vmfb"), np.arange(10, dtype=np.int32).reshape(5, 2)
+        print([model.run([x, np.array([n, 5 - n])])[1][0, 0].item() for n in (2, 1, 4)])
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[4, 2, 8]\n"
