@@ -32,6 +32,7 @@ SETTLED = {name: [x for x in TARGET_NAMES if name in load_table(x).forms] for na
 # No rule takes these nodes.
 UNMENDED = {"cast-to-4-bit", "tosa-doubles", "tosa-dynamic-image"}
 REFUSED = {"vulkan-other-floats"}
+IN_REWRITES = {"loop-result-handed-on"}  # only what another rule makes has the fault
 RACES = {"concat-read-early"}  # test_schedules.py shows these without luck
 # Without these rules, another one takes the reproducer.
 MENDED_TWICE = {
@@ -100,7 +101,7 @@ def test_every_symptom_and_every_part_has_a_reproducer():
 
 @pytest.mark.parametrize("name", [x for x in NAMES if x in WITH_SYMPTOMS or SETTLED[x]])
 def test_a_fault_is_mended_or_else_warned_of(name):
-    assert name in codes(imported(name, legalize=False), "warning")
+    assert name in IN_REWRITES or name in codes(imported(name, legalize=False), "warning")
     if name in REFUSED:
         with pytest.raises(OnnxImportError, match=name):
             imported(name)

@@ -99,6 +99,16 @@ def max_pool_padded_first(b: Builder, x: Tensor, *, geometry: Geometry, ceil_mod
     return pooled.cast(x.dtype)
 
 
+@workaround(
+    op.MaxPool,
+    when=lambda n: is_integer(n) and n.result(1) is not None,
+    seen_in=IREE_AND_LINALG,
+    fails="the indices are found by comparing floats",
+)
+def max_pool_integer_indices(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    return max_pool_in_float.apply(b)
+
+
 def _numbers_across_planes(n: NodeView) -> bool:
     has_planes = n.result(1) is not None and n.x.shape[:2] != (1, 1)
     return has_planes or n.attr("storage_order", 0) != 0
@@ -271,6 +281,7 @@ RULES = [
     average_pool_by_gather,
     lp_pool_by_gather,
     max_pool_by_gather,
+    max_pool_integer_indices,
     max_pool_indices,
     pool_short_operand,
     global_pool_as_reduction,

@@ -108,6 +108,36 @@ def _own_buffer(x: Tensor) -> Tensor:
     return x.expand([2, *x.sizes]).reduce("Max", [0], keep=False)
 
 
+def _handed_on(n: NodeView) -> list[int]:
+    """Return the results of a while loop that the Loop around it carries on as they are.
+
+    They lie side by side in one buffer, and the outer Loop takes each for the first.
+    """
+    owner = n.node.graph.owner
+    if owner is None or not owner.is_op("Loop") or not LoopParts(n).is_while:
+        return []
+    results = ((i, y) for i, y in enumerate(n.outputs) if y is not None and y.is_static)
+    return [i for i, y in results if i and all(y.sizes) and _is_returned(y)]
+
+
+def _is_returned(x: Tensor) -> bool:
+    return any(
+        user is None or (user.op_type in VIEWS and user.x.value is x.value and _is_returned(user.y))
+        for user in x.users
+    )
+
+
+@workaround(
+    op.Loop,
+    when=lambda n: bool(_handed_on(n)),
+    seen_in=IREE,
+    wrong="an inner Loop's result is carried on without its offset",
+)
+def loop_result_handed_on(b: Builder, *operands: Tensor, body: Graph) -> Results:
+    copied = _handed_on(b.node)
+    return [_own_buffer(y) if i in copied else y for i, y in enumerate(b.same_op(*operands))]
+
+
 def _has_no_loops(n: NodeView) -> bool:
     """Unrolling is for a back end that lacks even the plainest Loop."""
     plainest = Cell(n.node.operator, PLAIN, (), "run-time")
@@ -152,6 +182,7 @@ RULES = [
     loop_nested_state,
     loop_dynamic_state,
     loop_shared_start,
+    loop_result_handed_on,
     loop_unrolled,
     loop_as_counted,
     loop_with_condition,
