@@ -21,7 +21,7 @@ from onnx_importer._rewrite.rules import Results, workaround
 _FUSED = (*ELEMENTWISE.split(), "Cast", "Erf", "IsNaN", "Neg", "Relu", "Sigmoid", "Tanh")
 _REORDERING = ("Concat", "Gather", "Transpose")
 _NORMALIZATIONS = ("InstanceNormalization", "LayerNormalization")
-_MOST_STEPS = 3
+_MOST_STEPS, _MOST_USERS = 3, 32  # which bound the search
 _STACK_FLOATS = 4096  # half of what IREE allows a kernel
 
 
@@ -93,7 +93,7 @@ def _is_square(n: NodeView) -> bool:
 
 def _normalizers(x: Tensor) -> tuple[int, bool]:
     """Count the users that normalize x, and tell whether they centre it. Exporters spell it out."""
-    users = list(filter(None, x.users))
+    users = list(filter(None, x.users)) if len(x.value.uses) <= _MOST_USERS else []
     if any(user.op_type in _NORMALIZATIONS and user.x.value is x.value for user in users):
         return 1, True
     if any(map(_is_mean_of_rows, users)) and any(user.op_type == "Sub" for user in users):
