@@ -67,6 +67,11 @@ def worker():
     return started
 
 
+def drop_worker():
+    worker().close()
+    worker.cache_clear()
+
+
 def outcome(name, work, **options):
     """A wrong program may crash, so it runs in a worker, which is kept until one does."""
     reproducer, module, binary = Reproducer(name), work / "module.mlir", work / "module.vmfb"
@@ -84,9 +89,10 @@ def outcome(name, work, **options):
         with worker().time_limit(_TIMEOUT):
             results = worker().call(iree.run_module, binary, feeds, None, "", device)
     except OnnxImportError as error:
-        worker().close()
-        worker.cache_clear()
+        drop_worker()
         return FAILS, str(error)
+    if device == "vulkan":  # whose threads spin for as long as it is open
+        drop_worker()
     references = list(Oracle(reproducer.model).results(reproducer.feeds))
     references = references[-1:] if reproducer.is_judged_by_onnx else references[:1]
     fault = difference(results, references) if references else "no reference runs it"

@@ -36,6 +36,7 @@ _UNREACHED = {
     "bias-split-gelu",
     "channels-last-group-norm",
     "memcpy",
+    "loop-result-handed-on",  # which takes only what another rule makes
     "vulkan-other-floats",  # which only declines
 }
 # Where ONNX Runtime has no kernel, onnx cannot stand in. Its evaluator ignores Hardmax's opset, and

@@ -193,7 +193,7 @@ def _short_axes(n: NodeView) -> list[tuple[Window, int]]:
     op.AveragePool,
     op.LpPool,
     op.MaxPool,
-    when=lambda n: is_float(n) and bool(_short_axes(n)),
+    when=lambda n: bool(_short_axes(n)),
     seen_in=IREE_AND_LINALG,
     wrong="an operand that is smaller than the window gives nothing, unlike in ONNX Runtime",
 )
@@ -203,7 +203,7 @@ def pool_short_operand(b: Builder, x: Tensor, **attributes: Any) -> Results:
     for window, least in (pair for pair in short if pair[1] > pair[0].stride):
         is_lost = is_zero(x.extent(window.axis) // b.const(least - window.stride + 1))
         b.assert_equal(is_lost, 0, "its window is larger than its operand")
-    if b.node.op_type != "MaxPool" or b.node.result(1) is not None:
+    if b.node.op_type != "MaxPool" or b.node.result(1) is not None or is_integer(b.node):
         general = {"AveragePool": average_pool_by_gather, "LpPool": lp_pool_by_gather}
         return general.get(b.node.op_type, max_pool_by_gather).apply(b)
     extra = {

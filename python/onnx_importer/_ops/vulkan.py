@@ -84,7 +84,7 @@ def vulkan_int64_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: 
         b.assert_equal(quotient, hidden, "a barrier has changed a size")
         return hidden.unsqueeze(*range(b.node.y.rank))
     for operand in (x, divisor):
-        if not b.node.y.value.is_vouched and not _is_index(operand):
+        if not _is_index(operand):
             is_cut = ~operand.cast(T.INT32).opaque().cast(T.INT64).equals(operand)
             count = is_cut.cast(T.INT32).reduce("Sum", range(is_cut.rank), keep=False)
             b.assert_equal(count.cast(T.INT64), 0, "Vulkan divides only what 32 bits hold")

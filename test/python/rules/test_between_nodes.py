@@ -113,11 +113,14 @@ def test_concats_that_cannot_share_a_buffer_stay():
 
 def test_a_strided_pool_has_one_window_if_its_operand_is_a_little_short():
     window = "kernel_shape = [3, 2], strides = [3, 2]"
-    text = f"""(float[N, 2, H, W] x) => (float[] a, float[] b, float[] c, float[] d, int64[] e) {{
+    text = f"""(float[N, 2, H, W] x) => (float[] a, float[] b, float[] c, float[] d, int64[] e,
+            int8[] f) {{
         a = MaxPool<{window}>(x)
         b = AveragePool<{window}>(x)
         c = LpPool<{window}>(x)
         d, e = MaxPool<{window}>(x)
+        whole = Cast<to = 3>(x)
+        f = MaxPool<{window}>(whole)
     }}"""
     sizes = ((1, 1), (2, 5), (3, 2), (5, 1), (112, 113))
     assert_form(form("", text, *({"x": floats(2, 2, *size)} for size in sizes)).values[0])
