@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from onnx_importer._backends.signature import signature_of
 from onnx_importer._backends.targets import find_target
 from onnx_importer._backends.toolchains import CompileError, compile_module, iree, time_allowed
+from onnx_importer._backends.tuning import speed_flags
 from onnx_importer._ir.tensors.weights import DataFile, Span, byte_count
 from onnx_importer._pipeline import Imported, blame
 from onnx_importer._support.checks import Checks
@@ -44,8 +46,8 @@ def compile_import(
     flags: Sequence[str] = (),
 ) -> None:
     """Compile the `written` module, or else a copy beside the binary that has its signature."""
-    target, report = find_target(options), imported.report
-    flags = iree.compile_flags([*checks.iree_flags, *flags], target)
+    report, given = imported.report, [*checks.iree_flags, *flags]
+    flags = iree.compile_flags(given, find_target(options))
     if written is None:
         placement, version = imported.placement, version_of("iree-base-compiler") or ""
         scope = placement.scope if placement.parameters or placement.parameter_inputs else None
@@ -57,14 +59,19 @@ def compile_import(
             imported.model, placement, emit_skeleton(imported.model, placement), Report()
         )
         signed.write(Request(written := binary.with_suffix(".mlirbc")))
-    command = shlex.join(["iree-compile", str(written), *flags, "-o", str(binary)])
-    report.note(printable(command), code="command")
-    timeout = time_allowed(imported.model, checks.timeout)
-    with (
-        report.stage("compile"),
-        heartbeat(f"compiling the {binary.stem}", timeout, checks.progress),
-    ):
-        compile_module(options.target, written, binary, timeout, flags)
+    module, timeout = written, time_allowed(imported.model, checks.timeout)
+
+    def attempt(*further: str) -> None:
+        command = shlex.join(["iree-compile", str(module), *flags, *further, "-o", str(binary)])
+        report.note(printable(command), code="command")
+        with heartbeat(f"compiling the {binary.stem}", timeout, checks.progress):
+            compile_module(options.target, module, binary, timeout, [*flags, *further])
+
+    with report.stage("compile"):
+        if faster := speed_flags(imported.model, options, given):
+            with suppress(CompileError):  # an optimization must not cost a model that works
+                return attempt(*faster)
+        return attempt()
 
 
 def compile_or_blame(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from devtools.isolation import run_isolated
 from onnx_importer._backends.targets import TARGETS
 from onnx_importer._backends.toolchains import iree
+from onnx_importer._backends.tuning import DATA_TILING
 
 
 class Setting(NamedTuple):
@@ -37,6 +38,7 @@ def _has_device(uri: str) -> bool:
 DEFAULT = Setting()
 SETTINGS = {
     "default": DEFAULT,
+    "tiled": Setting(None, (DATA_TILING,)),
     **{level: Setting(None, (f"--iree-opt-level={level}",)) for level in ("O2", "O3")},
     **{gpu: Setting(None, TARGETS[f"iree-{gpu}"].gpu_flags) for gpu in ("cuda", "hip")},
     **{name: Setting(name) for name in ("iree-cuda", "iree-hip", "iree-vulkan")},

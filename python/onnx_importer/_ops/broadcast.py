@@ -12,6 +12,7 @@ from onnx_importer._ir import sizes, types
 from onnx_importer._ir.editing import is_used
 from onnx_importer._ir.nodes import Operator, operator_name
 from onnx_importer._ir.proto.schemas import MICROSOFT
+from onnx_importer._ops.formulas.axes import is_zero
 from onnx_importer._ops.formulas.namesakes import sameness
 from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op
 from onnx_importer._rewrite.forms import form
@@ -122,7 +123,7 @@ def broadcast_extent(first: Extent, second: Extent) -> Extent:
     """Not the larger of the two: 1 and 0 give 0."""
     if isinstance(first, int):
         return second if first == 1 else first
-    return first + (second - first) * first.equals(1).cast(first.dtype)
+    return first + (second - first) * is_zero(first - 1)
 
 
 def _stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:

@@ -10,6 +10,7 @@ from onnx_importer._ir import sizes
 from onnx_importer._ir.tensors.arrays import from_array, to_array
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import Dim
+from onnx_importer._ops.formulas.axes import positive_part
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.forms import ANY, by_result, form
 from onnx_importer._rewrite.rules import decomposition, workaround
@@ -75,10 +76,12 @@ def range_backwards(b: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> 
     start, limit, delta = start.scalar(), limit.scalar(), delta.scalar()
     are_sizes = all(None not in (b.contents.vector(x.value) or [None]) for x in (start, limit))
     if are_sizes and delta.is_known and start.dtype == T.INT64:
-        # Plain arithmetic keeps sizes on the host, where a Where would not.
-        distance = limit - start if delta.as_int() > 0 else start - limit
-        is_forward = (distance + (1 << 62)) // (1 << 62)
-        end = start + (limit - start) * is_forward
+        is_rising = delta.as_int() > 0
+        end = (
+            start + positive_part(limit - start)
+            if is_rising
+            else start - positive_part(start - limit)
+        )
     else:
         end = (limit > start).equals(delta > 0).where(limit, start)
     return b.op("Range", start, end, delta).vouched()

@@ -13,11 +13,6 @@ from onnx_importer._ops.formulas.windows import Geometry
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.rules import optimization
 
-# Gather reads the last element there, which is then replaced.
-_PADDING = -1
-# A table this small stays in memory, where layers of one geometry share it.
-_SHARED_TABLE_ENTRIES = 1 << 16
-
 
 def _is_pointwise(n: NodeView) -> bool:
     """Tell whether each window of a Conv is the one element at its own place."""
@@ -59,37 +54,42 @@ def conv_as_matmul(
     depth = channels * math.prod(kernel)
     columns = x.reshape([batch, channels, math.prod(plane)])
     if not _is_pointwise(b.node):
-        windows = _gather(b, columns, _positions(x, geometry, kernel, places))
+        windows = _gather(b, columns, _places_by_axis(x, geometry, kernel, places))
         columns = windows.reshape([batch, depth, math.prod(places)])
     sums = b.reshaped(w, [filters, depth]) @ columns
     biased = sums.plus(None if bias is None else b.reshaped(bias, [filters, 1]))
     return biased.reshape([batch, filters, *places])
 
 
-def _positions(
+def _places_by_axis(
     x: Tensor, geometry: Geometry, kernel: Sequence[int], places: Sequence[int]
-) -> Array:
-    """Return where each element of each window lies in the flat plane, as [*kernel, *places]."""
-    grids = np.indices([*kernel, *places], sparse=True)
-    positions, is_real = np.array(0), np.array(True)
+) -> list[Array]:
+    """Return terms whose sum is where each element of each window lies in the flat plane.
+
+    It has the shape [*kernel, *places], and is negative for padding.
+    """
+    grids, terms = np.indices([*kernel, *places], sparse=True), []
+    area = math.prod(map(x.size, range(2, x.rank)))
     for window, tap, place in zip(geometry.windows(x), grids, grids[len(kernel) :], strict=False):
         size, (before, _) = x.size(window.axis), geometry.padding(x, window, tap.size)
         assert isinstance(before, int)  # as the plane is static
         along = place * window.stride + tap * window.dilation - before
-        positions, is_real = positions * size + along, is_real & (along >= 0) & (along < size)
-    return np.where(is_real, positions, _PADDING)
+        pitch = math.prod(map(x.size, range(window.axis + 1, x.rank)))
+        terms.append(np.where((along >= 0) & (along < size), along * pitch, -area))
+    return terms
 
 
-def _gather(b: Builder, planes: Tensor, positions: Array) -> Tensor:
-    dtype = T.INT32 if planes.size(2) < 2**31 else T.INT64
-    make = b.const if positions.size <= _SHARED_TABLE_ENTRIES else b.table
-    table = make(positions.ravel(), dtype)
+def _gather(b: Builder, planes: Tensor, terms: Sequence[Array]) -> Tensor:
+    dtype = T.INT32 if planes.size(2) * len(terms) < 2**31 else T.INT64
+    table, *others = (b.const(term, dtype) for term in terms)
     if isinstance(batch := planes.extent(0), Tensor):
         # Gather's lowering wraps negative indices. For constant ones, the compiler would build and
         # run a program to do that. Adding a 0 that is known only at run time leaves it to the loop.
         table += batch.apply("Min", 0).cast(dtype)
-    windows = planes.take(table, 2)
-    return (table < 0).where(0, windows) if positions.min() == _PADDING else windows
+    table = sum(others, table).reshape([-1])
+    if min(term.min() for term in terms) >= 0:
+        return planes.take(table, 2)
+    return (table < 0).where(0, planes.take(table.apply("Max", 0), 2))
 
 
 RULES = [conv_as_matmul]

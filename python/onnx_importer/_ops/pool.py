@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from onnx import TensorProto as T
+
 from onnx_importer._backends.targets import EVERY_BACKEND, IREE_AND_LINALG
 from onnx_importer._ir.sizes import Expression, at_least
-from onnx_importer._ops.formulas.axes import is_zero
+from onnx_importer._ops.formulas.axes import is_zero, positive_part
 from onnx_importer._ops.formulas.windows import (
     WINDOWS,
     Geometry,
@@ -203,15 +205,25 @@ def pool_short_operand(b: Builder, x: Tensor, **attributes: Any) -> Results:
     for window, least in (pair for pair in short if pair[1] > pair[0].stride):
         is_lost = is_zero(x.extent(window.axis) // b.const(least - window.stride + 1))
         b.assert_equal(is_lost, 0, "its window is larger than its operand")
-    if b.node.op_type != "MaxPool" or b.node.result(1) is not None or is_integer(b.node):
-        general = {"AveragePool": average_pool_by_gather, "LpPool": lp_pool_by_gather}
-        return general.get(b.node.op_type, max_pool_by_gather).apply(b)
-    extra = {
-        w.axis: is_zero(x.extent(w.axis) // b.const(least)) * (w.stride - 1) for w, least in short
+    kind, geometry = b.node.op_type, read_group(b.node, Geometry)
+    is_plain = not any(geometry.pads) and max(geometry.dilations, default=1) == 1
+    # Before opset 19, ONNX Runtime takes what is missing for padding too.
+    counts_all = b.node.attr("count_include_pad", 0) and b.sweep.model.file.opset < 19
+    is_padded = {
+        "AveragePool": counts_all or (is_plain and x.dtype == T.FLOAT),
+        "MaxPool": b.node.result(1) is None and not is_integer(b.node),
     }
-    padded = pad_spatial(b, x, [(0, extra.get(axis, 0)) for axis in range(2, x.rank)], -math.inf)
+    if not is_padded.get(kind):
+        general = {"AveragePool": average_pool_by_gather, "LpPool": lp_pool_by_gather}
+        return general.get(kind, max_pool_by_gather).apply(b)
+    missing = {w.axis: positive_part(least - b.as_tensor(x.extent(w.axis))) for w, least in short}
+    pads = [(0, missing.get(axis, 0)) for axis in range(2, x.rank)]
+    padded = pad_spatial(b, x, pads, -math.inf if kind == "MaxPool" else 0)
     pooled: Tensor = b.same_op(padded.vouched())[0]
-    return pooled
+    if kind == "MaxPool" or counts_all:
+        return pooled
+    counted = b.as_tensor(product([least - missing[w.axis] for w, least in short]))
+    return pooled * (math.prod(least for _, least in short) / counted.cast(T.FLOAT))
 
 
 @decomposition(op.GlobalAveragePool, op.GlobalLpPool, op.GlobalMaxPool)

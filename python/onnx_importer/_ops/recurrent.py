@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
+from onnx_importer._ops.loop.history import run_with_history
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import Results, decomposition
+from onnx_importer._rewrite.rules import Results, Rule, decomposition
 
 Activation = Callable[[Tensor], Tensor]
 
+_UNROLLED_STEPS = 4
 _GATE_COUNTS = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _DEFAULT_ACTIVATIONS = {
     "RNN": ["Tanh"],
@@ -151,8 +153,7 @@ class _Layer:
         zeros = b.full([batch, self._hidden], 0, x.dtype)
         ends = None if lengths is None else lengths.cast(T.INT64).unsqueeze(1)
 
-        def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
-            time = steps - 1 - index if is_reversed else index
+        def step(time: Tensor, state: list[Tensor]) -> list[Tensor]:
             new = self._cell(projected.take(time, 0), *state)
             if ends is None:
                 return [*new, new[0]]
@@ -161,10 +162,22 @@ class _Layer:
             return [*kept, is_live.where(new[0], 0)]
 
         first = [zeros if state is None else state for state in initial]
-        *finals, outputs = counted_loop(b, steps, first, [zeros.type] * len(first), step)
+        # A Loop of static tensors runs in chunks, where the target has that optimization.
+        if isinstance(batch, int) and (isinstance(steps, int) or b.device is not None):
+            *finals, outputs = counted_loop(
+                b,
+                steps,
+                first,
+                [zeros.type] * len(first),
+                lambda index, state: step(steps - 1 - index if is_reversed else index, state),
+            )
+            outputs = outputs.flip(0) if is_reversed else outputs
+        else:
+            unrolled = 1 if b.device is None else _UNROLLED_STEPS
+            *finals, outputs = run_with_history(b, steps, first, step, is_reversed, unrolled)
         if ends is not None:
             finals = [(ends > 0).where(state, 0) for state in finals]
-        return [outputs.flip(0) if is_reversed else outputs, *finals]
+        return [outputs, *finals]
 
     def _gates(self, packed: Tensor) -> list[Tensor]:
         starts = range(0, packed.size(-1), self._hidden)
@@ -203,6 +216,12 @@ class _Layer:
         return [gate(1, cell) * self._activations[2](cell), cell]
 
 
+def in_blocks(rule: Rule, name: str) -> Rule:
+    """Return the optimization of a rule that runs a Network."""
+    slow = "each step of a Loop copies the results of all the others"
+    return rule.tuned(f"{name}-in-blocks", lambda n: not n.x.is_static, slow)
+
+
 def _has_ignored_feature(n: NodeView) -> bool:
     activations = set(n.attr("activations", ()))
     return bool(n.has(4) or n.has(7) or n.attr("clip") or activations - {"Relu", "Tanh", "Sigmoid"})
@@ -226,4 +245,4 @@ _ANY_CELL: dict[str, Any] = dict.fromkeys((*Settings._fields, "direction", "hidd
 
 
 FORMS = [form(op.RNN, op.GRU, op.LSTM, apart=_PARTS, **_ANY_CELL)]
-RULES = [recurrent_as_loops]
+RULES = [in_blocks(recurrent_as_loops, "recurrent"), recurrent_as_loops]

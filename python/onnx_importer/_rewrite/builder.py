@@ -30,6 +30,7 @@ from onnx_importer._ir.nodes import (
 from onnx_importer._ir.operands import is_random
 from onnx_importer._ir.proto.schemas import find_schema
 from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
+from onnx_importer._ir.tensors.weights import is_small
 from onnx_importer._ir.types import ValueType
 from onnx_importer._read.opsets.upgrades import upgrade_node
 from onnx_importer._rewrite.refusals import (
@@ -98,6 +99,10 @@ class Builder:
         if self._replaced is None:
             raise FaultyRuleError("a condition cannot add nodes")
         return self._replaced
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return bool(self.legality.target.gpu_flags)
 
     def view(self, node: Node) -> NodeView:
         return NodeView(self, node)
@@ -202,7 +207,9 @@ class Builder:
     def table(self, array: Array, dtype: int) -> Tensor:
         """Return a constant that may be large, and then waits in a file like a weight."""
         tensor = TensorProto(data_type=dtype, dims=array.shape)
-        self.sweep.model.file.weights.place(tensor, array.astype(numpy_dtype(dtype)).tobytes())
+        data = np.ascontiguousarray(array, numpy_dtype(dtype)).reshape(-1).view(np.uint8).data
+        weights = self.sweep.model.file.weights
+        weights.place(tensor, bytes(data) if is_small(tensor) else weights.spool([data]))
         return self._literal(make_attributes({"value": tensor}))
 
     def reinterpreted(self, tensor: Tensor, dtype: int) -> Tensor:

@@ -4,9 +4,10 @@
 SMALL_TENSOR_BYTES = 4 << 10
 # Integer vectors are shapes, axes and split sizes, whose values inference must see.
 SMALL_INDEX_VECTOR_BYTES = 64 << 10
-# Once the graph holds this much, it takes only the small tensors that are tiny or such vectors.
+# Once the graph holds this much, it takes only the small tensors that are tiny or may be shapes.
 RESIDENT_BYTES = 16 << 20
 TINY_TENSOR_BYTES = 128
+SHAPE_BYTES = 1 << 10
 # From this size on, a weight is a torch.vtensor.literal.
 LITERAL_BYTES = 1 << 20
 # Weights move through memory in pieces of this size, which fit the CPU's cache.

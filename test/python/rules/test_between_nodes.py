@@ -111,16 +111,21 @@ def test_concats_that_cannot_share_a_buffer_stay():
     assert "Slice" not in operators(import_model(model).module)
 
 
-def test_a_strided_pool_has_one_window_if_its_operand_is_a_little_short():
+@pytest.mark.parametrize("opset", [17, 19])
+def test_a_strided_pool_has_one_window_if_its_operand_is_a_little_short(opset):
     window = "kernel_shape = [3, 2], strides = [3, 2]"
     text = f"""(float[N, 2, H, W] x) => (float[] a, float[] b, float[] c, float[] d, int64[] e,
-            int8[] f) {{
+            int8[] f, float[] g, float[] h, float[] i) {{
         a = MaxPool<{window}>(x)
         b = AveragePool<{window}>(x)
         c = LpPool<{window}>(x)
         d, e = MaxPool<{window}>(x)
+        g = AveragePool<{window}, count_include_pad = 1>(x)
+        h = MaxPool<{window}, pads = [1, 0, 0, 0]>(x)
+        i = AveragePool<{window}, pads = [1, 0, 1, 0], count_include_pad = 1>(x)
         whole = Cast<to = 3>(x)
         f = MaxPool<{window}>(whole)
     }}"""
     sizes = ((1, 1), (2, 5), (3, 2), (5, 1), (112, 113))
-    assert_form(form("", text, *({"x": floats(2, 2, *size)} for size in sizes)).values[0])
+    feeds = ({"x": floats(2, 2, *size)} for size in sizes)
+    assert_form(form("", text, *feeds, opset=opset).values[0])

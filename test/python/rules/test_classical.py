@@ -77,3 +77,27 @@ def test_the_code_does_not_grow_with_the_forest():
 @pytest.mark.sampled(0)
 def test_a_forest_matches(trees, depth):
     assert_matches(forest(trees, depth), {"x": floats(1, 4)}, {"x": floats(50, 4)})
+
+
+def voting_forest(votes, function):
+    """Each leaf votes so often, among 100 targets, and may name one of them twice."""
+    model, rng = forest(6, 3), np.random.default_rng(1)
+    given = {item.name: helper.get_attribute_value(item) for item in model.graph.node[0].attribute}
+    given |= {name: given[name] * votes for name in ("target_treeids", "target_nodeids")}
+    count = len(given["target_treeids"])
+    given["target_ids"] = rng.choice([0, 1, 2, 3, 57, 99], count).tolist()
+    given["target_weights"] = rng.standard_normal(count).tolist()
+    given |= {"n_targets": 100, "aggregate_function": function}
+    model.graph.node[0].ClearField("attribute")
+    model.graph.node[0].attribute.extend(helper.make_attribute(*item) for item in given.items())
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 100
+    return model
+
+
+@pytest.mark.parametrize("function", ["SUM", "MIN", "MAX"])
+@pytest.mark.parametrize("votes", [1, 3])
+@pytest.mark.sampled(2)
+def test_a_leaf_with_few_votes_has_no_row_for_all_targets(votes, function, work):
+    model = voting_forest(votes, function)
+    assert_matches(model, {"x": floats(1, 4)}, {"x": floats(50, 4)}).save("model.mlir")
+    assert "tensor<48x100x" not in (work / "model.mlir").read_text()

@@ -18,7 +18,7 @@ GEOMETRIES = [
     ((32, 20, 21), (4, 4), 'strides = [2, 3], auto_pad = "SAME_LOWER"'),
     ((32, 20, 21), (4, 2), 'auto_pad = "SAME_UPPER"'),
     ((3, 96, 100), (16, 16), 'strides = [16, 16], auto_pad = "VALID"'),
-    ((2, 131, 131), (3, 3), "pads = [1, 1, 1, 1]"),  # its table waits in a file
+    ((2, 131, 131), (3, 3), "pads = [1, 1, 1, 1]"),
     ((40, 301), (5,), "strides = [2], pads = [2, 2]"),
     ((8, 7, 8, 9), (3, 2, 3), "strides = [1, 2, 1], pads = [1, 0, 1, 1, 1, 0]"),
 ]
@@ -100,3 +100,11 @@ def test_others_stay(geometry):
     result = import_model(convolutions([geometry]))
     assert has_conv(result)
     assert [item for item in result.diagnostics if item.severity == "warning"] == []
+
+
+def test_the_module_grows_with_the_sides_of_a_plane_and_not_its_area(work):
+    geometries = [((16, side, side), (3, 3), "pads = [1, 1, 1, 1]") for side in range(141, 161, 2)]
+    result = import_model(convolutions(geometries), ImportOptions(externalize_params=True))
+    result.save("model.mlirbc", parameters="model.irpa")
+    assert not has_conv(result)
+    assert (work / "model.mlirbc").stat().st_size < 100_000

@@ -12,6 +12,7 @@ from pathlib import Path
 from devtools.search.packs import COMPILES, MATCHES, NOT_COMPILED, NOT_RUN, WRONG, Verdict
 from devtools.settings import Setting
 from onnx_importer._backends.toolchains import iree
+from onnx_importer._backends.tuning import DATA_TILING
 from onnx_importer._check.validate import validate
 from onnx_importer._pipeline import run_pipeline
 from onnx_importer._support.checks import Checks
@@ -63,7 +64,9 @@ def _compile(module: Path, setting: Setting) -> Verdict:
 def _validate(model: Path, module: Path, archives: list[Path], setting: Setting) -> Verdict:
     """Either importer's module is the one that is judged. Our import only supplies the probes."""
     options = ImportOptions(target=setting.target)
-    checks = Checks(archives, timeout=_SECONDS, iree_flags=setting.further)
+    # The setting alone decides on data tiling.
+    flags = setting.further or [f"{DATA_TILING}=false"]
+    checks = Checks(archives, timeout=_SECONDS, iree_flags=flags)
     imported = run_pipeline(model, options, Report())
     result = validate(model, imported, options, checks, Request(module))
     return Verdict(_BY_STAGE[result.stage], (result.message or "").partition("\n")[0])

@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from onnx_importer._backends.toolchains import time_allowed
+from onnx_importer._backends.tuning import speed_flags
 from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.files import Files
 from onnx_importer._check.reduce.judge import Failure, Judge, TimeIsUpError
@@ -63,6 +64,9 @@ def reduce(
     time_limit: float | None,
     listener: Listener,
 ) -> ReductionResult:
+    # Every smaller model gets the flags of the whole, whatever the size of its own weights.
+    faster = speed_flags(imported.model, options, checks.iree_flags)
+    checks = dataclasses.replace(checks, iree_flags=[*checks.iree_flags, *faster])
     with scratch_directory(options, imported.report) as directory:
         store = Store(directory)
         with closing(Judge(options, store, checks, time_limit)) as judge:

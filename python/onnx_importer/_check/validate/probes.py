@@ -55,11 +55,14 @@ class Probes:
         self._imports: dict[tuple[str, ...], Imported] = {}
 
     def first_divergence(self, feeds: dict[str, Array], depth: int = 0) -> str | None:
-        further = [name for name in self._inner if name not in self._outputs]
+        # Vulkan cannot return bytes of a computed size. A fault in those shows in their users.
+        least_bits = 16 if self._original.options.target == "iree-vulkan" else 0
+        probed = {n: node for n, (node, d) in self._inner.items() if DTYPES[d].bits >= least_bits}
+        further = [name for name in probed if name not in self._outputs]
         actual = self._actual(further, feeds)
         probe = self._original.save("probe.onnx", self._original.proto, further)
         expected = dict(zip(actual, self._original.run(feeds, probe), strict=True))
-        for name, (node, _) in self._inner.items():
+        for name, node in probed.items():
             difference = compare(actual[name], expected[name], self._roundings.tolerance(name))
             if difference.matches:
                 continue

@@ -181,7 +181,8 @@ class WeightStore:
 
     def _admits(self, tensor: TensorProto, size: int) -> bool:
         self._room -= size
-        return self._room >= 0 or size <= thresholds.TINY_TENSOR_BYTES or _is_index_vector(tensor)
+        is_shape = _is_index_vector(tensor) and size <= thresholds.SHAPE_BYTES
+        return self._room >= 0 or size <= thresholds.TINY_TENSOR_BYTES or is_shape
 
     def resident(self, tensor: TensorProto) -> TensorProto | None:
         """Return a small tensor with its data, even if there was no room for it in the graph."""

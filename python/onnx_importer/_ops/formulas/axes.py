@@ -38,3 +38,8 @@ def without_axes(b: Builder, x: Tensor, named: Tensor) -> Tensor:
 def is_zero(number: Tensor) -> Tensor:
     """Return 1 or 0. Plain arithmetic keeps sizes on the host, where Max and Less would not."""
     return 1 // (number * number + 1)
+
+
+def positive_part(size: Tensor) -> Tensor:
+    """Return Max(size, 0), for a difference of sizes, in such arithmetic."""
+    return size * ((size + (1 << 62)) // (1 << 62))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from onnx_importer._ops.formulas.axes import positive_part
 from onnx_importer._rewrite import Builder, Extent, InvalidNodeError, NodeView, Tensor, is_number
 from onnx_importer._rewrite.forms import ANY
 
@@ -60,7 +61,7 @@ class Geometry(NamedTuple):
         size, stride = x.extent(window.axis), window.stride
         last_start = ((size + stride - 1) // stride - 1) * stride
         total = last_start + (kernel - 1) * window.dilation + 1 - size
-        total = total.apply("Max", 0) if isinstance(total, Tensor) else max(total, 0)
+        total = positive_part(total) if isinstance(total, Tensor) else max(total, 0)
         half = total // 2
         # Only SAME_UPPER puts an odd element at the end.
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
@@ -123,9 +124,10 @@ def find_taps(
     else:
         room = b.as_tensor(size) + before + after - (kernel - 1) * window.dilation - 1
         if ceil_mode:  # but no window starts in the padding at the end
-            room = (room + (window.stride - 1)).apply("Min", size + before - 1)
+            room += window.stride - 1
+            room -= positive_part(room - (size + before - 1))
         elif window.stride > 1 and b.node.op_type.endswith("Pool"):  # see pool_short_operand
-            room = room.apply("Max", 0)
+            room = positive_part(room)
         starts = b.arange(room // window.stride + 1)
     positions = (starts * window.stride - before).unsqueeze(1) + b.arange(kernel) * window.dilation
     inside = positions.clamp(0, size - 1)

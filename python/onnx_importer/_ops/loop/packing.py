@@ -40,6 +40,8 @@ def _may_share_a_buffer(n: NodeView) -> bool:
     and one that grows overruns its buffer.
     """
     loop = LoopParts(n)
+    if loop.index.value.is_vouched:  # its first iteration ignores what is carried: see history.py
+        return False
     if any(None in (innermost(known).shape or ()) for known in loop.carried_types):
         return True
     firsts = [loop.initial[position].source for position in loop.dynamic_positions]

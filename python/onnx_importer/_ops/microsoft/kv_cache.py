@@ -44,12 +44,20 @@ def append(
         past = past.reshape([past.extent(0), heads, past.extent(2), width])
     needed = _as_size(b, longest)
     slots = _as_size(b, needed + room - _lesser_size(needed, room))
-    kept = _lesser_size(_as_size(b, span.starts.reduce("Min", [0, 1], keep=False)), room)
-    starts, slot = span.starts - kept, b.arange(slots - kept).unsqueeze(0)
-    source = (slot < starts).where(slot, slot - starts + (room - kept))
-    joined = b.concat([past.slice(2, kept, room), new], 2)
-    tail = _pick(b, joined, source, slot < starts + length, room - kept + length)
-    present = b.concat([past.slice(2, 0, kept), tail], 2).reshape([batch, heads, slots, width])
+
+    def gathered(old: Tensor, kept: Extent) -> Tensor:
+        starts, slot = span.starts - kept, b.arange(slots - kept).unsqueeze(0)
+        source = (slot < starts).where(slot, slot - starts + (room - kept))
+        joined = b.concat([old, new], 2)
+        return _pick(b, joined, source, slot < starts + length, room - kept + length)
+
+    if b.is_for_gpu:  # which gathers quickly, and would have to tell the host what is kept
+        whole = gathered(past, 0)
+    else:
+        kept = _lesser_size(_as_size(b, span.starts.reduce("Min", [0, 1], keep=False)), room)
+        tail = gathered(past.slice(2, kept, room), kept)
+        whole = b.concat([past.slice(2, 0, kept), tail], 2)
+    present = whole.reshape([batch, heads, slots, width])
     return Cached(present, present, b.arange(slots).unsqueeze(0))
 
 

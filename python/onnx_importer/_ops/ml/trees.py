@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto as T
 
-from onnx_importer._ir.tensors.arrays import Array
+from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._ops.ml import scores
 from onnx_importer._ops.ml.forest import Forest, numbers_of, read_listed_nodes, read_split_nodes
@@ -19,6 +19,7 @@ from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ml
 from onnx_importer._rewrite.forms import ANY
 from onnx_importer._rewrite.rules import Results, decomposition
 
+_MOST_SPARSE_VOTES, _LEAST_SPARSE_GAIN = 8, 16
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 # As ONNX Runtime reads them. TreeEnsemble's schema has the second and the third the other way.
 _TRANSFORM_CODES = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
@@ -155,6 +156,24 @@ class _Walk:
 
     def _by_target(self, weights: Array, combine: np.ufunc, idle: float) -> Tensor:
         """Return [samples, trees, targets]."""
-        rows = np.full((self._forest.leaf_count, self._targets), idle, np.float64)
-        combine.at(rows, self._forest.votes[:2], weights)
-        return self._b.table(rows, self._dtype).take(self._leaves, 0)
+        b, (leaves, targets, _) = self._b, self._forest.votes
+        # A leaf has a column for each target, or else one for each of its few votes.
+        cells, inverse = np.unique(leaves * np.int64(self._targets) + targets, return_inverse=True)
+        leaves, targets = np.divmod(cells, self._targets)
+        columns = np.arange(len(cells)) - np.searchsorted(leaves, leaves)
+        width = int(columns.max(initial=0)) + 1
+        is_sparse = width <= min(_MOST_SPARSE_VOTES, self._targets // _LEAST_SPARSE_GAIN)
+        if not is_sparse:
+            columns, width = targets, self._targets
+        rows = np.full((self._forest.leaf_count, width), idle, numpy_dtype(self._dtype))
+        combine.at(rows, (leaves[inverse], columns[inverse]), weights)
+        values = b.table(rows, self._dtype).take(self._leaves, 0)
+        if not is_sparse:
+            return values
+        named = np.full(rows.shape, -1, np.int32)
+        named[leaves, columns] = targets
+        voted, result = b.table(named, T.INT32).take(self._leaves, 0), values.like(idle)
+        for column in range(width):
+            target, value = (x.slice(2, column, column + 1) for x in (voted, values))
+            result = target.equals(b.arange(self._targets).cast(T.INT32)).where(value, result)
+        return result

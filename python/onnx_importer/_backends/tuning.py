@@ -1,0 +1,47 @@
+"""The flags that make a module faster, where its forms are known to stay right with them."""
+
+from __future__ import annotations
+
+import math
+import platform
+import re
+from collections.abc import Sequence
+
+from onnx import TensorProto
+
+from onnx_importer._backends.targets import Device, find_target
+from onnx_importer._ir import types
+from onnx_importer._ir.model import Model
+from onnx_importer._ir.nodes import Node
+from onnx_importer._ir.tensors.weights import byte_count
+from onnx_importer._support.options import ImportOptions
+
+# --iree-opt-data-tiling is no faster, and fails for an attention whose batch is dynamic.
+DATA_TILING = "--iree-opt-experimental-early-data-tiling"
+# A user who sets one of these has left the ground on which data tiling was tried.
+_OTHER_SETTING = re.compile(r"data-tiling|opt-level|hal-target|llvmcpu-target")
+_MOST_TILED_BYTES = 10**9  # the tiles are a copy of the weights, in memory
+_PRODUCTS = ("Gemm", "MatMul")
+
+
+def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> list[str]:
+    device = find_target(options).device
+    if device is None or not options.optimize or platform.machine() != "x86_64":
+        return []
+    if any(map(_OTHER_SETTING.search, given)):
+        return []
+    tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
+    if sum(map(byte_count, tensors)) > _MOST_TILED_BYTES:
+        return []
+    products = [node for node in model.graph.walk() if node.is_op(*_PRODUCTS)]
+    gains = any(_has_large_matrix(node, device) for node in products)
+    return [DATA_TILING] if gains and all(map(_is_tried, products)) else []
+
+
+def _has_large_matrix(product: Node, device: Device) -> bool:
+    shapes = (types.static_shape(x.type) for x in product.inputs[:2] if x is not None)
+    return any(math.prod(shape or ()) >= device.large_matrix_elements for shape in shapes)
+
+
+def _is_tried(product: Node) -> bool:
+    return types.innermost(product.results[0].type).dtype == TensorProto.FLOAT

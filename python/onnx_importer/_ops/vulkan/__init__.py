@@ -1,0 +1,157 @@
+"""Vulkan's default target, whose kernels have only 32-bit numbers and little shared memory.
+
+IREE emulates int64 and bytes, with some gaps. As only IREE reads this target's modules, these
+rules may use its barrier.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx import TensorProto as T
+
+from onnx_importer._backends.targets import VULKAN
+from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
+from onnx_importer._ir.tensors.dtypes import DTYPES
+from onnx_importer._ir.types import TensorType, innermost
+from onnx_importer._ops.arithmetic import exact_remainder
+from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
+from onnx_importer._ops.matmul import matmul_integer_as_matmul, qlinear_matmul_as_integers
+from onnx_importer._ops.reshape import VIEWS
+from onnx_importer._ops.vulkan import bindings, int64
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
+from onnx_importer._rewrite.rules import Results, workaround
+
+_FUSED = (*ELEMENTWISE.split(), "Abs", "Cast", "DequantizeLinear", "Exp", "Neg", "Transpose")
+_REDUCING = ("Arg", "Reduce")
+
+
+@workaround(
+    op.Mod,
+    when=lambda n: n.x.dtype == T.FLOAT and not n.attr("fmod", 0),
+    seen_in=VULKAN,
+    wrong="the remainder of a large quotient is inexact",
+)
+def vulkan_remainder(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
+    return exact_remainder(b, x, divisor, Tensor.opaque)
+
+
+@workaround(
+    op.Conv,
+    when=lambda n: n.attr("group", 1) > 1 and n.operand(1).shape[1] == 1,
+    seen_in=VULKAN,
+    wrong="a depthwise convolution is miscompiled",
+)
+def vulkan_depthwise_conv(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return conv_by_patches.apply(b)
+
+
+def _has_other_floats(n: NodeView) -> bool:
+    dtypes = (innermost(x.type).dtype for x in (*n.operands, *n.results))
+    return n.op_type != "Shape" and any(dtype in (T.FLOAT16, T.DOUBLE) for dtype in dtypes)
+
+
+@workaround(
+    when=_has_other_floats,
+    seen_in=VULKAN,
+    wrong="the default target misreads float16, and computes doubles as floats",
+)
+def vulkan_other_floats(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    raise DeclinedError("for a chip that has them, turn this rule off and name the chip to IREE")
+
+
+def _is_bytes(x: Tensor) -> bool:
+    return isinstance(x.type, TensorType) and DTYPES[x.dtype].bits <= 8
+
+
+def _is_widened(x: Tensor, steps: int = 6) -> bool:
+    node = x.producer(*_FUSED, *VIEWS) if steps and not x.value.is_opaque else None
+    return node is not None and any(
+        _is_bytes(item) or _is_widened(item, steps - 1) for item in node.operands
+    )
+
+
+@workaround(
+    op.Conv,
+    op.Gemm,
+    op.MatMul,
+    when=lambda n: any(map(_is_widened, n.operands[:2])),
+    seen_in=VULKAN,
+    wrong="a product that widens bytes as it reads them misses the last row",
+)
+def vulkan_product_of_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return b.same_op(*(x if x is None or not _is_widened(x) else x.opaque() for x in operands))
+
+
+_BY_PLAIN_PRODUCT = {
+    "ConvInteger": conv_integer_as_conv,
+    "MatMulInteger": matmul_integer_as_matmul,
+    "QLinearConv": qlinear_conv_as_conv,
+    "QLinearMatMul": qlinear_matmul_as_integers,
+}
+
+
+@workaround(
+    *(getattr(op, name) for name in _BY_PLAIN_PRODUCT),
+    seen_in=VULKAN,
+    wrong="a product of bytes misses the last row",
+)
+def vulkan_quantized_product(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return _BY_PLAIN_PRODUCT[b.node.op_type].apply(b)
+
+
+def _is_reduced(x: Tensor, steps: int = 2) -> bool:
+    return any(
+        user.op_type.startswith(_REDUCING)
+        or (steps and user.op_type in _FUSED and _is_reduced(user.y, steps - 1))
+        for user in filter(None, x.users)
+    )
+
+
+def _is_shared_with_reduction(n: NodeView) -> bool:
+    readers = [user for user in n.y.users if user is None or user.op_type != "Shape"]
+    return n.y.rank > 0 and not n.y.is_static and len(readers) > 1 and _is_reduced(n.y)
+
+
+@workaround(
+    *(getattr(op, name) for name in _FUSED),
+    when=_is_shared_with_reduction,
+    seen_in=VULKAN,
+    fails="a reduction keeps an operand that has other users in shared memory",
+)
+def vulkan_shared_operand(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    result: Tensor = b.same_op(*operands)[0]
+    return result.opaque()
+
+
+def _follows_reduction(x: Tensor, steps: int = 6) -> bool:
+    node = x.value.producer
+    if node is None or x.value.is_opaque:
+        return False
+    if node.op_type.startswith(_REDUCING) or node.op_type.endswith(("Normalization", "Softmax")):
+        return True
+    fused = x.producer(*_FUSED, *VIEWS) if steps else None
+    return fused is not None and any(_follows_reduction(item, steps - 1) for item in fused.operands)
+
+
+@workaround(
+    op.Transpose,
+    when=lambda n: _follows_reduction(n.x),
+    seen_in=VULKAN,
+    wrong="a reduction's kernel mixes up the axes of a result that it transposes",
+)
+def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    return b.same_op(x.opaque())
+
+
+RULES = [
+    *int64.RULES,
+    vulkan_other_floats,
+    vulkan_remainder,
+    vulkan_depthwise_conv,
+    vulkan_product_of_bytes,
+    vulkan_quantized_product,
+    *bindings.RULES,
+    vulkan_shared_operand,
+    vulkan_transposed_rows,
+]

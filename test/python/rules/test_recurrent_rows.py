@@ -1,0 +1,58 @@
+"""Recurrent layers of dynamic sizes, which carry their states and results as one tensor."""
+
+import numpy as np
+import pytest
+
+from devtools.bench.gpu import count_launches
+from models import floats, parse, write
+from numeric import assert_matches
+
+GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+
+
+def layer(op_type, direction, hidden, has_lengths=False):
+    """The first states are computed, so that IREE lays them out beside the carried rows."""
+    count, width = 1 + (direction == "bidirectional"), GATES[op_type] * hidden
+    states = ["h", "c"][: 1 + (op_type == "LSTM")]
+    results = ["y", *(f"last_{name}" for name in states)]
+    text = f"""(float[T, B, 7] x, float[{count}, B, {hidden}] s, int32[B] n)
+        => ({", ".join(f"float[] {name}" for name in results)}) {{
+        h = Tanh(s)  c = Sin(s)
+        {", ".join(results)} = {op_type}<direction = "{direction}", hidden_size = {hidden}>
+            (x, w, r, b, {"n" if has_lengths else '""'}, {", ".join(states)})
+    }}"""
+    shapes = {"w": (count, width, 7), "r": (count, width, hidden), "b": (count, 2 * width)}
+    model = parse(text, **{name: floats(*shape) / hidden**0.5 for name, shape in shapes.items()})
+    feeds = [
+        {
+            "x": floats(steps, batch, 7, seed=1),
+            "s": floats(count, batch, hidden, seed=2),
+            "n": np.linspace(steps, 1, batch).astype(np.int32),
+        }
+        for steps, batch in [(1, 1), (2, 3), (3, 1), (4, 2), (5, 3), (8, 1), (131, 5)]
+    ]
+    return model, feeds
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ("LSTM", "bidirectional", 5),
+        ("LSTM", "reverse", 256, True),
+        ("GRU", "bidirectional", 37, True),
+        ("RNN", "forward", 1),
+    ],
+    ids=lambda kind: "-".join(map(str, kind)),
+)
+@pytest.mark.sampled(2)
+def test_numbers(kind, optimize):
+    model, feeds = layer(*kind)
+    assert_matches(model, *feeds, atol=1e-4, optimize=optimize)
+
+
+def test_a_gpu_is_not_waited_for(work):
+    model = write(layer("LSTM", "bidirectional", 8)[0], work / "model.onnx")
+    launches = count_launches(model, "ours")
+    assert launches.waits == 0
+    assert 0 < launches.dispatches <= 30
