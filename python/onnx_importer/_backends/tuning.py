@@ -28,14 +28,16 @@ def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> l
     device = find_target(options).device
     if device is None or not options.optimize or platform.machine() != "x86_64":
         return []
-    if any(map(_OTHER_SETTING.search, given)):
+    if any(map(_OTHER_SETTING.search, given)) or model.has_kv_cache:  # one row gains nothing
         return []
     tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
     if sum(map(byte_count, tensors)) > _MOST_TILED_BYTES:
         return []
     products = [node for node in model.graph.walk() if node.is_op(*_PRODUCTS)]
-    gains = any(_has_large_matrix(node, device) for node in products)
-    return [DATA_TILING] if gains and all(map(_is_tried, products)) else []
+    large = [node for node in products if _has_large_matrix(node, device)]
+    # In a branch, a weight would be cut into tiles again at every run.
+    gains = large and not any(map(_is_in_branch, large))
+    return [DATA_TILING] if gains and all(map(_stays_right, products)) else []
 
 
 def _has_large_matrix(product: Node, device: Device) -> bool:
@@ -43,5 +45,14 @@ def _has_large_matrix(product: Node, device: Device) -> bool:
     return any(math.prod(shape or ()) >= device.large_matrix_elements for shape in shapes)
 
 
-def _is_tried(product: Node) -> bool:
-    return types.innermost(product.results[0].type).dtype == TensorProto.FLOAT
+def _is_in_branch(node: Node) -> bool:
+    owner = node.graph.owner
+    return owner is not None and (owner.is_op("If") or _is_in_branch(owner))
+
+
+def _stays_right(product: Node) -> bool:
+    """One row of dynamic length comes out with its padding, if an elementwise node follows."""
+    dtype, shape = types.innermost(product.results[0].type)
+    if dtype != TensorProto.FLOAT or not shape:
+        return False
+    return isinstance(shape[-1], int) or any(size != 1 for size in shape[:-1])

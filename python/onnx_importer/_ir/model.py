@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from onnx_importer._ir.budget import Budget
-from onnx_importer._ir.nodes import Graph
+from onnx_importer._ir.nodes import Graph, Value
 from onnx_importer._ir.proto.model_file import ModelFile
 from onnx_importer._ir.types import ValueType
 
@@ -23,13 +24,24 @@ class Model:
     has_kv_cache: bool = field(init=False)  # as it was read: rewrites remove the signs
 
     def __post_init__(self) -> None:
-        self.has_kv_cache = any(
-            (node := value.producer) is not None
-            and node.op_type.endswith("Attention")
-            and value is not node.output(0)
-            for value in self.graph.outputs
+        branches = (
+            g for node in self.graph.nodes if node.is_op("If") for g in node.subgraphs.values()
         )
+        inputs = set(self.graph.inputs)
+        self.has_kv_cache = any(appends_to_cache(g, inputs) for g in (self.graph, *branches))
 
     @property
     def opset(self) -> int:
         return self.opsets[""]
+
+
+def appends_to_cache(graph: Graph, inputs: Container[Value | None]) -> bool:
+    """Tell whether it returns an attention's cache, or one of the model's inputs made longer."""
+    for value in graph.outputs:
+        if (node := value.producer) is None:
+            continue
+        if node.op_type.endswith("Attention") and value is not node.output(0):
+            return True
+        if node.is_op("Concat") and node.attr("axis") in (2, -2) and node.input(0) in inputs:
+            return True
+    return False

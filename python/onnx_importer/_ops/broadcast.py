@@ -12,7 +12,7 @@ from onnx_importer._ir import sizes, types
 from onnx_importer._ir.editing import is_used
 from onnx_importer._ir.nodes import Operator, operator_name
 from onnx_importer._ir.proto.schemas import MICROSOFT
-from onnx_importer._ops.formulas.axes import is_zero
+from onnx_importer._ops.formulas.axes import is_zero, on_host
 from onnx_importer._ops.formulas.namesakes import sameness
 from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, UnknownError, op
 from onnx_importer._rewrite.forms import form
@@ -102,11 +102,11 @@ def broadcast_dynamic(b: Builder, *operands: Tensor | None, **attributes: Any) -
     peers = [original[0]] if BROADCASTING[b.node.node.operator].is_one_way else [*original.values()]
     stretched = dict(original)
     for index, axis in doubtful_axes(b.node):
-        stretched[index] = _stretch(b, stretched[index], axis, _common_extent(peers, axis))
+        stretched[index] = _stretch(b, stretched[index], axis, _common_extent(b, peers, axis))
     return b.same_op(*(stretched.get(index, operand) for index, operand in enumerate(operands)))
 
 
-def _common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
+def _common_extent(b: Builder, tensors: Sequence[Tensor], axis: int) -> Extent:
     """Return the size to which an axis, counted from the end, broadcasts."""
     reaching = [tensor for tensor in tensors if tensor.rank >= -axis and tensor.shape[axis] != 1]
     (size,) = broadcast([(1,), *((tensor.shape[axis],) for tensor in reaching)])
@@ -115,15 +115,18 @@ def _common_extent(tensors: Sequence[Tensor], axis: int) -> Extent:
     exact = [tensor for tensor in reaching if tensor.shape[axis] == size]
     first, *others = (tensor.extent(axis) for tensor in exact[:1] or reaching)
     for other in others:
-        first = broadcast_extent(first, other)
+        first = broadcast_extent(b, first, other)
     return first
 
 
-def broadcast_extent(first: Extent, second: Extent) -> Extent:
+def broadcast_extent(b: Builder, first: Extent, second: Extent) -> Extent:
     """Not the larger of the two: 1 and 0 give 0."""
     if isinstance(first, int):
         return second if first == 1 else first
-    return first + (second - first) * is_zero(first - 1)
+    # IREE must not see how it was computed, or a kernel may be unable to count its own work.
+    if b.is_for_gpu:
+        return on_host(b, first + (second - first) * is_zero(first - 1))
+    return first + (second - first) * first.equals(1).cast(first.dtype)
 
 
 def _stretch(b: Builder, x: Tensor, axis: int, extent: Extent) -> Tensor:
@@ -147,7 +150,7 @@ def expand_by_every_size(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
         size = b.node.y.shape[axis]
         own = x.extent(axis) if x.rank >= -axis else 1
         wanted = shape.entry(length + axis) if length >= -axis else 1
-        extent = size if isinstance(size, int) else broadcast_extent(own, wanted)
+        extent = size if isinstance(size, int) else broadcast_extent(b, own, wanted)
         if x.rank >= -axis and sizes.may_stretch(x.shape[axis], size):
             result = _stretch(b, result, axis, extent)
         extents.append(result.extent(axis) if isinstance(own, Tensor) else extent)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,6 @@ from onnx import TensorProto as T
 
 from onnx_importer._ir import sizes
 from onnx_importer._ir.tensors.dtypes import DTYPES
-from onnx_importer._ops.formulas.packed_product import by_row_count
 from onnx_importer._ops.formulas.quantization import (
     BYTE_RANGES,
     by_row,
@@ -20,10 +18,10 @@ from onnx_importer._ops.formulas.quantization import (
 )
 from onnx_importer._ops.long_sums import is_deep_product
 from onnx_importer._ops.loop.parts import counted_loop
-from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
+from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import decomposition, optimization
+from onnx_importer._rewrite.rules import decomposition
 from onnx_importer._rewrite.view import is_float, is_integer
 
 _EXACT_IN_FLOAT = 1 << 24
@@ -44,52 +42,6 @@ def matmul_as_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if min(left.rank, right.rank) < 2:
         raise DeclinedError("an operand is a vector")
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False)
-
-
-def _often_has_one_row(n: NodeView) -> bool:
-    """Only in a decoder is the branch worth its compile time."""
-    if not n.is_in_decoder or n.is_nested or n.x.dtype != T.FLOAT:
-        return False
-    weights, transpose = n.operand(1), n.operand(1).producer("Transpose")
-    if (weights if transpose is None else transpose.x).is_computed or not weights.is_static:
-        return False
-    if weights.rank != 2 or math.prod(weights.sizes) < n.device.large_matrix_elements:
-        return False
-    # The static sizes of the rows are all 1, and some size is dynamic.
-    return {size if isinstance(size, int) else None for size in n.x.shape[:-1]} - {1} == {None}
-
-
-@optimization(
-    op.MatMul,
-    when=_often_has_one_row,
-    slow="a dynamic number of rows is tiled for many, and a decoder has one",
-)
-def matmul_by_row_count(b: Builder, left: Tensor, right: Tensor) -> Tensor:
-    """Branch to a product of static shape if there is one row, as in a step of generation."""
-    outer, (depth, width) = left.extents()[:-1], right.sizes
-    count = b.as_tensor(product(outer))
-    rows = left.reshape([count, depth])
-
-    def one_row() -> Tensor:
-        row = rows.reshape([1, depth])
-        return row @ right if right.is_computed else _in_bands(b, row, right)
-
-    result = by_row_count(b, count, one_row, lambda: rows @ right)
-    return result.reshape([*outer, width])
-
-
-def _in_bands(b: Builder, row: Tensor, matrix: Tensor) -> Tensor:
-    """A plain product walks down the columns. In bands of rows, it reads in the order of memory."""
-    depth, width = matrix.sizes
-    # Rows that lie whole pages apart compete for one set of the CPU's cache, which holds 8.
-    height = 12 if width % b.node.device.page_floats and not depth % 12 else 8
-    if depth % height:
-        return row @ matrix
-    bands = depth // height
-    sums = row.reshape([bands, 1, height]) @ matrix.reshape([bands, height, width])
-    if bands * width > b.node.device.cached_floats:
-        return _in_bands(b, b.full([1, bands], 1, row.dtype), sums.reshape([bands, width]))
-    return sums.reduce("Sum", [0], keep=False)
 
 
 @decomposition(op.MatMulInteger)
@@ -264,7 +216,6 @@ RULES = [
     *_IN_FLOATS,
     matmul_of_matrices,
     matmul_as_sum,
-    matmul_by_row_count,
     matmul_integer_as_matmul,
     gemm_bias_apart,
     qlinear_matmul_as_integers,

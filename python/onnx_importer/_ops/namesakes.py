@@ -140,7 +140,7 @@ def expand_same_name(b: Builder, x: Tensor, shape: Tensor) -> Results:
     for axis, own, entry in unchecked_expansions(b.node):
         size, wanted = x.extent(axis), shape.entry(shape.size(0) + axis)
         if b.node.y.shape[axis] == own:  # which a 1 in the shape keeps, too
-            wanted = b.as_tensor(broadcast_extent(wanted, size))
+            wanted = b.as_tensor(broadcast_extent(b, wanted, size))
         b.assert_equal(size, wanted, explain_namesakes(own, entry), ("Expand", own, entry))
     return b.same_op(x, shape)
 

@@ -269,11 +269,16 @@ class Builder:
         arguments: Sequence[Tensor] = (),
         wanted: Sequence[Tensor] | None = None,
         rename: Callable[[str], str] = str,
+        captured: Mapping[Value, Tensor] | None = None,
     ) -> list[Tensor]:
-        """Add a copy of a graph's nodes. Return its results, or the copies of `wanted` values."""
+        """Add a copy of a graph's nodes. Return its results, or the copies of `wanted` values.
+
+        It reads the `captured` tensors in the place of those values of an outer graph.
+        """
         self._spend_on_copies(g for node in graph.nodes for g in node.subgraphs.values())
         cloner = Cloner(rename)
         cloner.copies.update(zip(graph.inputs, (item.value for item in arguments), strict=False))
+        cloner.copies.update({old: new.value for old, new in (captured or {}).items()})
         copies = [cloner.constant(value, self._graph) for value in graph.initializers]
         copies += [cloner.node(node, self._graph) for node in graph.nodes]
         self.created += copies

@@ -76,7 +76,7 @@ class NodeView:
 
     @property
     def is_in_decoder(self) -> bool:
-        """Whether the model returns the cache of a fused attention, and so runs token by token."""
+        """Whether the model returns an attention's cache, and so runs token by token."""
         return self.builder.sweep.model.has_kv_cache
 
     def is_checked(self, fact: Hashable) -> bool:

@@ -43,3 +43,11 @@ def is_zero(number: Tensor) -> Tensor:
 def positive_part(size: Tensor) -> Tensor:
     """Return Max(size, 0), for a difference of sizes, in such arithmetic."""
     return size * ((size + (1 << 62)) // (1 << 62))
+
+
+def on_host(b: Builder, size: Tensor) -> Tensor:
+    """Return a size that IREE computes once, and does not copy into each kernel that reads it."""
+    hidden = size.opaque()
+    # torch-mlir moves arithmetic to scalars only for a size's sake, or an assertion's.
+    b.assert_equal(size, hidden, "a barrier has changed a size")
+    return hidden

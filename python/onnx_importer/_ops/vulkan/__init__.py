@@ -48,13 +48,14 @@ def vulkan_depthwise_conv(b: Builder, *operands: Tensor | None, **attributes: An
 
 def _has_other_floats(n: NodeView) -> bool:
     dtypes = (innermost(x.type).dtype for x in (*n.operands, *n.results))
-    return n.op_type != "Shape" and any(dtype in (T.FLOAT16, T.DOUBLE) for dtype in dtypes)
+    floats = (dtype for dtype in dtypes if dtype and DTYPES[dtype].is_float)
+    return n.op_type != "Shape" and any(dtype not in (T.FLOAT, T.BFLOAT16) for dtype in floats)
 
 
 @workaround(
     when=_has_other_floats,
     seen_in=VULKAN,
-    wrong="the default target misreads float16, and computes doubles as floats",
+    wrong="the default target misreads narrow floats, and computes doubles as floats",
 )
 def vulkan_other_floats(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     raise DeclinedError("for a chip that has them, turn this rule off and name the chip to IREE")

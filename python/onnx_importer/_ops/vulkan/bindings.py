@@ -15,7 +15,6 @@ from onnx import TensorProto as T
 from onnx_importer._backends.targets import VULKAN
 from onnx_importer._infer.vectors import product as size_product
 from onnx_importer._ir import sizes
-from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType
 from onnx_importer._ops.arithmetic import are_sizes
 from onnx_importer._ops.reshape import VIEWS
@@ -38,7 +37,7 @@ class _Choices(itertools.count):  # type: ignore[type-arg]
 
 
 def _ends_within_word(x: Tensor) -> bool:
-    if not isinstance(x.type, TensorType) or (DTYPES[x.dtype].bits != 8 and x.dtype != T.BOOL):
+    if not isinstance(x.type, TensorType) or x.dtype not in (T.BOOL, T.INT8, T.UINT8):
         return False
     return (count := size_product(x.shape)) is None or not sizes.is_multiple(count, 4)
 
@@ -136,6 +135,8 @@ def _short_ends(n: NodeView) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
     wrong="kernels read and write whole words, and so lose the last bytes of a tensor",
 )
 def vulkan_last_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    if b.node.op_type == "Erf":
+        raise DeclinedError("Erf takes integers only in opsets that are too old for the copy")
     inputs, outputs = _short_ends(b.node)
     for size in (size for y in outputs.values() for size in y.shape):
         # IREE cuts with a kernel, and not by a copy, if a size may come from the device.

@@ -13,6 +13,7 @@ from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
 from onnx_importer._ir.operands import value_operands
 from onnx_importer._ops.arithmetic import are_sizes
 from onnx_importer._ops.concat import SCALARIZED
+from onnx_importer._ops.formulas.axes import on_host
 from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
 from onnx_importer._rewrite.rules import Results, workaround
@@ -64,13 +65,10 @@ def vulkan_int64_constant(b: Builder, *operands: Tensor | None, **attributes: An
     fails="a kernel cannot divide int64",
 )
 def vulkan_int64_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
-    """Sizes are divided on the host. IREE would copy that into each kernel that reads them."""
+    """Sizes are divided on the host."""
     if b.node.y.is_single and are_sizes([x, divisor]):
         quotient: Tensor = b.same_op(*(v.entry(0) if v.rank else v for v in (x, divisor)))[0]
-        hidden = quotient.opaque()
-        # torch-mlir moves arithmetic to scalars only for a size's sake, or an assertion's.
-        b.assert_equal(quotient, hidden, "a barrier has changed a size")
-        return hidden.unsqueeze(*range(b.node.y.rank))
+        return on_host(b, quotient).unsqueeze(*range(b.node.y.rank))
     for operand in (x, divisor):
         if not _is_index(operand):
             is_cut = ~operand.cast(T.INT32).opaque().cast(T.INT64).equals(operand)

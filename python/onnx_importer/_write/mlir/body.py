@@ -249,9 +249,10 @@ class BodyEmitter:
 
 
 def _is_loop_with_barrier(node: Node) -> bool:
-    """The rules have left no Loop but a counted one, if it is not a while loop."""
-    values = (value for body in node.subgraphs.values() for value in body.values())
-    return node.is_op("Loop") and any(value.is_opaque for value in values)
+    """One that the rules have left is counted. One that was kept from them may not fit at all."""
+    if not node.is_op("Loop") or None in node.inputs or len(node.inputs) != len(node.outputs) + 2:
+        return False
+    return any(value.is_opaque for value in node.subgraphs["body"].values())
 
 
 def _lists(operands: list[_Operand]) -> tuple[str, str]:
