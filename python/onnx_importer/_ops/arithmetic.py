@@ -254,11 +254,7 @@ def _foregone_result(n: NodeView) -> int | None:
         absorbing = _ABSORBING[n.op_type]
         singles = (x for x in n.operands if x.is_known and x.is_single)
         return absorbing if any(x.as_int() == absorbing for x in singles) else None
-    sources = []
-    for x in n.operands:
-        while (view := x.producer(*VIEWS)) is not None:
-            x = view.x
-        sources.append(x)
+    sources = [x.before(*VIEWS) for x in n.operands]
     is_aligned = all(math.prod(x.sizes) == math.prod(n.y.sizes) for x in n.operands)
     return _WITH_ITSELF[n.op_type] if sources[0].is_copy_of(sources[1]) and is_aligned else None
 

@@ -317,7 +317,7 @@ def _may_be_read_early(n: NodeView) -> bool:
 def concat_read_early(b: Builder, *parts: Tensor, axis: int) -> Tensor:
     """A Gather waits for the whole."""
     whole: Tensor = b.same_op(*parts)[0]
-    return whole.take(b.arange(whole.extent(axis)), axis)
+    return whole.gathered(axis)
 
 
 FORMS = [form(op.Concat, axis=ANY, promote=True)]

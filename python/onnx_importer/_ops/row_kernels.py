@@ -32,7 +32,7 @@ def _apart(b: Builder, x: Tensor) -> Tensor:
         return x.reshape([product(extents)]).reshape(extents)
     static = {axis: size for axis, size in enumerate(extents) if isinstance(size, int)}
     axis = next((i for i in range(x.rank) if static.get(i, 2) > 1), 0)
-    return x.take(b.arange(extents[axis]), axis)
+    return x.gathered(axis)
 
 
 def _dynamic_sizes(x: Tensor) -> int:

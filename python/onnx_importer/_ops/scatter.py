@@ -82,9 +82,7 @@ def _is_read_into_concat(n: NodeView) -> bool:
 
     So another reader of the operand may come after the node, which has changed it by then.
     """
-    x = n.x
-    while (view := x.producer("Cast", *VIEWS)) is not None:
-        x = view.x
+    x = n.x.before("Cast", *VIEWS)
     pending, seen = [x], {n.node}
     while x.is_computed and pending and len(seen) < _MOST_FOLLOWED:
         for user in (u for u in pending.pop().users if u is not None and u.node not in seen):
@@ -97,10 +95,7 @@ def _is_read_into_concat(n: NodeView) -> bool:
 
 def _is_read_again(n: NodeView) -> bool:
     """All but a Loop's state may be one buffer for every iteration."""
-    x = n.x
-    while n.is_nested and (view := x.producer(*VIEWS)) is not None:
-        x = view.x
-    return n.is_nested and x.source.value not in n.node.graph.inputs
+    return n.is_nested and n.x.before(*VIEWS).source.value not in n.node.graph.inputs
 
 
 @workaround(

@@ -35,7 +35,7 @@ def top_k_unused_result(b: Builder, x: Tensor, k: Tensor, **attributes: Any) -> 
     fails="an operand that is promoted is put on the stack",
 )
 def top_k_of_cast(b: Builder, x: Tensor, k: Tensor, *, axis: int, **attributes: Any) -> Results:
-    return b.same_op(x.take(b.arange(x.extent(axis)), axis), k)
+    return b.same_op(x.gathered(axis), k)
 
 
 @workaround(

@@ -149,6 +149,13 @@ class Tensor:
             value = operand
         return Tensor(self._builder, value)
 
+    def before(self, *op_types: str) -> Tensor:
+        """Return the first operand of the earliest such node in a row, or else itself."""
+        x = self
+        while (node := x.producer(*op_types)) is not None:
+            x = node.x
+        return x
+
     def is_copy_of(self, other: Tensor) -> bool:
         return self.source.value is other.source.value
 
@@ -244,10 +251,11 @@ class Tensor:
         is_listed = known is not None and known.ndim == 1 and index < len(known)
         return self.like(known[index]) if known is not None and is_listed else self.take(index, 0)
 
-    def gathered(self) -> Tensor:
+    def gathered(self, axis: int = 0) -> Tensor:
         """Return a copy in a buffer of its own, which no compiler sees through."""
-        rows = self if self.rank else self.unsqueeze(0)
-        return rows.take(self._builder.arange(rows.extent(0)) if self.rank else 0, 0)
+        if not self.rank:
+            return self.unsqueeze(0).take(0, 0)
+        return self.take(self._builder.arange(self.extent(axis)), axis)
 
     def flip(self, axis: int) -> Tensor:
         size = self.extent(axis)

@@ -14,12 +14,13 @@ import numpy as np
 import onnx
 
 from devtools.bench import forms, pretrained, running
+from devtools.bench.gpu import compare_launches
 from devtools.bench.measure import measure
+from devtools.bench.prepared import compare_prepared
 from devtools.bench.report import Target, print_rows
 from devtools.bench.running import Feeds, Function, Timing, compile_model, ratio
 
 _PARAMETERS = ["--externalize-params"]
-_DATA_TILING = ["--iree-opt-data-tiling"]
 # The other importers need a newer opset for some of these models.
 _PEER_FLAGS = ([], ["--opset-version", "17"])
 _PROMPT = [1, 4093, 198, 1780, 314, 260, 3575, 282, 4649, 47, 2, 198, 1, 520, 9531, 198]
@@ -51,9 +52,13 @@ class CompiledBench:
         packed, plain = timings[forms.packed_product][0], timings[forms.float_product][0]
         yield Target("A 4-bit product against f32, 1 row", ratio(packed, plain), 2.5, 0.5, "x")
         yield Target("The same, 64 rows", ratio(packed, plain, 1), 1.5, 1, "x")
-        ours, _, reference = timings[forms.attention]
-        label = "Attention over a past of 2,048, against ONNX Runtime"
-        yield Target(label, ratio(ours, reference), 5, 1.5, "x")
+        for build, label, must, aim in (
+            (forms.attention, "Attention over a past of 2,048", 5, 1.5),
+            (forms.recurrent, "LSTM of 256, 1,000 steps", 5, 2),
+            (forms.scan_outputs, "A Loop with a scan output, 2,000 steps", 8, 2),
+        ):
+            ours, _, reference = timings[build]
+            yield Target(f"{label}, against ONNX Runtime", ratio(ours, reference), must, aim, "x")
 
     def lowering(self) -> Iterator[Target]:
         weights = {f"w{i}": np.full((2048, 2048), i, np.float32) for i in range(24)}
@@ -93,29 +98,29 @@ class CompiledBench:
                 quickest = min(working, key=lambda theirs: theirs.runs)
                 yield Target(f"{label}: compile", compiling if is_valid else None, 1.05, 0.8, "x")
                 yield Target(f"{label}: run", ratio(ours[name], quickest), 1.05, 0.8, "x")
-        model, feeds = pretrained.minilm(self._directory, "model_quantized")
-        # One flipped rounding spreads through it.
-        quantized = running.time_compiled(model, compile_model(model), [feeds], quantizes=True)
-        rows.append(["Quantized MiniLM, ours", *_cells(quantized)])
         print_rows(["Model and importer", "Compile, s", "Run, ms"], rows)
-        label = "Quantized MiniLM against float MiniLM"
-        yield Target(label, ratio(quantized, ours["MiniLM"]), 1.2, 0.6, "x")
+
+    def prepared(self) -> Iterator[Target]:
+        return compare_prepared(self._directory, self._zoo)
+
+    def dispatches(self) -> Iterator[Target]:
+        return compare_launches(self._zoo)
 
     def generation(self) -> Iterator[Target]:
-        rows = []
-        for precision, must, aim in (("int4", 0.1, 0.5), ("fp32", 0.8, 1)):
+        rows, ours = [], {}
+        for precision, must in (("int4", 2), ("fp32", 1.25)):
             model = pretrained.smollm2(self._directory, self._zoo, precision)
             reference = _generating(partial(running.load_reference, model), Timing())
-            rows.append([f"{precision}, ONNX Runtime", *_cells(reference)])
-            for flags in ([], _DATA_TILING) if precision == "fp32" else ([],):
-                compiled = compile_model(model, flags=_PARAMETERS, iree_flags=flags)
-                ours = _generating(lambda m=model: running.load_compiled(m)[0], compiled)
-                rows.append([" ".join([f"{precision}, ours", *flags]), *_cells(ours)])
-                label = " ".join(
-                    [f"SmolLM2 {precision}: tokens a second against ONNX Runtime", *flags]
-                )
-                yield Target(label, ratio(reference, ours), must, aim, "x as fast")
+            compiled = compile_model(model, flags=_PARAMETERS)
+            ours[precision] = _generating(lambda m=model: running.load_compiled(m)[0], compiled)
+            for tool, timing in (("ONNX Runtime", reference), ("ours", ours[precision])):
+                rows.append([f"{precision}, {tool}", *_cells(timing)])
+            label = f"SmolLM2 {precision}, a token, against ONNX Runtime"
+            yield Target(label, ratio(ours[precision], reference), must, 1, "x")
         print_rows(["SmolLM2-135M", "Compile, s", "A token, ms"], rows)
+        is_valid = not any(timing.failure for timing in ours.values())
+        compiling = ours["int4"].compile / ours["fp32"].compile if is_valid else None
+        yield Target("Compiling SmolLM2 int4, against its float copy", compiling, 1.1, 1, "x")
 
 
 def _generating(load: Callable[[], Function], before: Timing) -> Timing:

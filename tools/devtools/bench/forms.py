@@ -158,12 +158,12 @@ def suppression() -> Form:
     return Form(model, {"8,400 boxes, 80 classes": {"boxes": boxes, "scores": scores}})
 
 
-def forest() -> Form:
-    size = 2**11 - 1
-    tree, node = np.divmod(np.arange(500 * size), size)
+def full_trees(count: int, depth: int, prefix: str, targets: int) -> dict[str, NDArray[Any]]:
+    """Return an ensemble's attributes. Each leaf votes for one target."""
+    size = 2 ** (depth + 1) - 1
+    tree, node = np.divmod(np.arange(count * size), size)
     is_leaf = node >= size // 2
-    model = parse("(float[N, 32] x) => (float[N, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor(x) }")
-    tables = {
+    return {
         "nodes_treeids": tree,
         "nodes_nodeids": node,
         "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
@@ -171,15 +171,23 @@ def forest() -> Form:
         "nodes_values": _noise(node.size),
         "nodes_truenodeids": np.where(is_leaf, 0, 2 * node + 1),
         "nodes_falsenodeids": np.where(is_leaf, 0, 2 * node + 2),
-        "target_treeids": tree[is_leaf],
-        "target_nodeids": node[is_leaf],
-        "target_ids": 0 * node[is_leaf],
-        "target_weights": _noise(is_leaf.sum()),
-        "n_targets": np.array(1),
+        f"{prefix}_treeids": tree[is_leaf],
+        f"{prefix}_nodeids": node[is_leaf],
+        f"{prefix}_ids": _RNG.integers(0, targets, is_leaf.sum()),
+        f"{prefix}_weights": _noise(is_leaf.sum()),
     }
+
+
+def with_tables(model: onnx.ModelProto, tables: Mapping[str, NDArray[Any]]) -> onnx.ModelProto:
     attributes = (helper.make_attribute(name, table.tolist()) for name, table in tables.items())
     model.graph.node[0].attribute.extend(attributes)
-    return Form(model, {"1,000 rows": {"x": _noise(1000, 32)}})
+    return model
+
+
+def forest() -> Form:
+    model = parse("(float[N, 32] x) => (float[N, 1] y) { y = ai.onnx.ml.TreeEnsembleRegressor(x) }")
+    tables = full_trees(500, 10, "target", 1) | {"n_targets": np.array(1)}
+    return Form(with_tables(model, tables), {"1,000 rows": {"x": _noise(1000, 32)}})
 
 
 FORMS: dict[str, Callable[[], Form]] = {

@@ -97,9 +97,28 @@ class ImportBench:
     def graphs(self) -> Iterator[Target]:
         exported = inputs.encoder(self.source, 100_000)
         yield self.versus("100,000 exported nodes", exported, "wall", 1.5, 3)
-        self.imports("A quantized decoder of 200 layers", "ours", inputs.decoder(self.source, 200))
+        one, many = (
+            self.imports(f"A quantized decoder, {n} deep", "ours", inputs.decoder(self.source, n))
+            for n in (1, 200)
+        )
+        growth = None if one.failure or many.failure else many.cpu / one.cpu
+        yield Target("A decoder of 200 quantized layers against one: CPU time", growth, 12, 8, "x")
         yield self.versus("5,000 If nodes", inputs.branches(self.source, 5_000), "wall", 2, 10)
         yield self.versus("A tiny model", self._tiny, "wall", 1, 2)
+
+    def tables(self) -> Iterator[Target]:
+        for work, model, must in (
+            ("125 MB of small int64 vectors", inputs.index_vectors(self.source / "vectors"), 250),
+            ("A forest with 400 classes", inputs.classifier(self.source / "forest"), 400),
+        ):
+            ours = self.imports(work, "ours", model, "bytecode", repeats=1)
+            peak = None if ours.failure else ours.resident / 1e6
+            yield Target(f"{work}: peak resident memory", peak, must, 150, " MB")
+        work, module = "300 Convs with 3 MB of weights", self.source / "module.mlirbc"
+        model = inputs.convolutions(self.source)
+        ours = self.run(work, "ours", [sys.executable, "-m", "onnx_importer", model, "-o", module])
+        size = None if ours.failure else module.stat().st_size / 1e6
+        yield Target(f"{work}: the module", size, 30, 5, " MB")
 
     def models(self) -> Iterator[Target]:
         from huggingface_hub import hf_hub_download

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from devtools.bench.forms import parse
+from devtools.bench.forms import full_trees, parse, with_tables
 
 _WIDTH = 1024
 _node = helper.make_node
@@ -33,9 +33,7 @@ def _save(
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
     for tensor in tensors:
         model.graph.initializer.append(tensor)
-    directory.mkdir(parents=True, exist_ok=True)
-    (directory / "model.onnx").write_bytes(model.SerializeToString())
-    return directory / "model.onnx"
+    return _written(directory, model)
 
 
 def _number(name: str) -> int:
@@ -84,9 +82,33 @@ def unsorted_chain(directory: Path, count: int) -> Path:
 def _layers(directory: Path, signature: str, layer: str, count: int, **constants: Any) -> Path:
     """In a layer's text, # stands for its number and @ for the next one's."""
     body = "".join(layer.replace("#", str(i)).replace("@", str(i + 1)) for i in range(count))
+    return _written(directory, parse(f"{signature} {{ {body} }}", **constants))
+
+
+def _written(directory: Path, model: onnx.ModelProto) -> Path:
     directory.mkdir(parents=True, exist_ok=True)
-    onnx.save(parse(f"{signature} {{ {body} }}", **constants), directory / "model.onnx")
+    (directory / "model.onnx").write_bytes(model.SerializeToString())
     return directory / "model.onnx"
+
+
+def index_vectors(directory: Path) -> Path:
+    vectors = {f"w{i}": np.arange(i, i + 8192) for i in range(2000)}
+    signature = "(int64[8192] x0) => (int64[8192] x2000)"
+    return _layers(directory, signature, "x@ = Add(x#, w#) ", 2000, **vectors)
+
+
+def convolutions(directory: Path) -> Path:
+    filters = {f"w{i}": np.full((16, 16, 3, 3), i, np.float32) for i in range(300)}
+    signature = "(float[1, 16, 150, 150] x0) => (float[1, 16, 150, 150] x300)"
+    return _layers(directory, signature, "x@ = Conv<pads = [1, 1, 1, 1]>(x#, w#) ", 300, **filters)
+
+
+def classifier(directory: Path) -> Path:
+    text = """(float[N, 32] x) => (int64[N] label, float[N, 400] y) {
+        label, y = ai.onnx.ml.TreeEnsembleClassifier(x)
+    }"""
+    tables = full_trees(1000, 7, "class", 400) | {"classlabels_int64s": np.arange(400)}
+    return _written(directory, with_tables(parse(text), tables))
 
 
 def encoder(directory: Path, nodes: int) -> Path:

@@ -14,8 +14,8 @@ from devtools.bench.compiled import CompiledBench
 from devtools.bench.importing import ImportBench
 from devtools.bench.report import Target, draw_chart, print_table, print_targets
 
-_IMPORTING = ("text", "copy", "memory", "graphs", "models", "batch", "growth")
-_COMPILED = ("forms", "lowering", "peers", "generation")
+_IMPORTING = ("text", "copy", "memory", "graphs", "tables", "models", "batch", "growth")
+_COMPILED = ("forms", "lowering", "peers", "prepared", "generation", "dispatches")
 
 
 def main() -> int:

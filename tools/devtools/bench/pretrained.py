@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from devtools.bench.running import Feeds
 from devtools.zoo.environment import builder_environment, exporters_python
@@ -35,6 +37,24 @@ def exported(directory: Path, zoo: Path, name: str) -> tuple[Path, Feeds]:
     return Path(model), dict(np.load(kept / label / "inputs.npz"))
 
 
+def t5_decoder(zoo: Path) -> tuple[Path, Feeds]:
+    """Return flan-t5-small's merged decoder, and a step after 16 tokens on either side."""
+    kept = zoo / "pretrained" / "flan-t5-small"
+    if not (model := kept / "decoder_model_merged.onnx").exists():
+        export = [exporters_python(zoo), "-m", "optimum.exporters.onnx", "--model"]
+        task = ["google/flan-t5-small", "--task", "text2text-generation-with-past", kept]
+        environment = os.environ | {"USE_TF": "0"}
+        subprocess.run([*export, *task], env=environment, capture_output=True, check=True)
+    given = {
+        "encoder_attention_mask": np.ones((1, 16), np.int64),
+        "input_ids": np.array([[37]]),
+        "encoder_hidden_states": _RNG.standard_normal((1, 16, 512), np.float32) / 5,
+        "use_cache_branch": np.array([True]),
+    }
+    cache = _RNG.standard_normal((1, 6, 16, 64), np.float32) / 5
+    return model, {item.name: given.get(item.name, cache) for item in onnx.load(model).graph.input}
+
+
 def smollm2(directory: Path, zoo: Path, precision: str) -> Path:
     kept = zoo / "pretrained" / f"smollm2-{precision}"
     if not (kept / "tokenizer.json").exists():
@@ -45,4 +65,11 @@ def smollm2(directory: Path, zoo: Path, precision: str) -> Path:
         subprocess.run(
             [*builder, *flags, *options], env=environment, capture_output=True, check=True
         )
-    return Path(shutil.copytree(kept, directory / precision), "model.onnx")
+    model = Path(shutil.copytree(kept, directory / precision), "model.onnx")
+    # Or ONNX Runtime would round the activations to 8 bits, which the module does not.
+    proto = onnx.load(model, load_external_data=False)
+    for attribute in (item for node in proto.graph.node for item in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
+    model.write_bytes(proto.SerializeToString())
+    return model

@@ -35,16 +35,14 @@ class Timing(NamedTuple):
     failure: str = ""
 
 
-def compile_model(
-    model: Path, importer: str = "ours", flags: Sequence[str] = (), iree_flags: Sequence[str] = ()
-) -> Timing:
+def compile_model(model: Path, importer: str = "ours", flags: Sequence[str] = ()) -> Timing:
     """Leave MODEL.vmfb. With --externalize-params, the import leaves MODEL_params.irpa too."""
     module = model.with_suffix(".mlir")
     importing = [sys.executable, "-m", IMPORTERS[importer], str(model), "-o", str(module), *flags]
     if subprocess.run(importing, capture_output=True, check=False).returncode:
         return Timing(failure="does not import")
     compiler = Path(sys.executable).with_name("iree-compile")
-    cost = measure([compiler, module, *CPU_FLAGS, *iree_flags, "-o", model.with_suffix(".vmfb")])
+    cost = measure([compiler, module, *CPU_FLAGS, "-o", model.with_suffix(".vmfb")])
     module.unlink()
     return Timing(compile=cost.cpu, failure=cost.failure and "does not compile")
 
@@ -102,21 +100,19 @@ def time_reference(model: Path, input_sets: Sequence[Feeds]) -> Timing:
     return isolated(run, Timing())
 
 
-def time_compiled(
-    model: Path, compiled: Timing, input_sets: Sequence[Feeds], quantizes: bool = False
-) -> Timing:
+def require_match(actual: NDArray[Any], expected: NDArray[Any], quantizes: bool = False) -> None:
     """A time counts only if the first result is ONNX Runtime's, but for flipped roundings."""
+    is_alike = quantizes and actual.shape == expected.shape and is_near(actual, expected)
+    if not (is_alike or compare(actual, expected).matches):
+        raise ValueError("wrong")
 
+
+def time_compiled(model: Path, compiled: Timing, input_sets: Sequence[Feeds]) -> Timing:
     def run() -> list[float]:
         (function, upload), reference, times = load_compiled(model), load_reference(model), []
         for feeds in input_sets:
             call = partial(function, *map(upload, feeds.values()))
-            actual, expected = call()[0].to_host(), reference(*feeds.values())[0]
-            is_right = compare(actual, expected).matches or (
-                quantizes and actual.shape == expected.shape and is_near(actual, expected)
-            )
-            if not is_right:
-                raise ValueError("wrong")
+            require_match(call()[0].to_host(), reference(*feeds.values())[0])
             times.append(least_time(call))
         return times
 

@@ -65,6 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _load_libraries()
     benches = [Bench(load_table(x), args.cache, args.jobs) for x in args.backends or TARGET_NAMES]
     for gpu in (bench for bench in benches if bench.table.base):
+        if args.check is not None:
+            parser.error(f"--check is not for {gpu.table.backend}: measure it again, and compare")
         if gpu.table.was_run and not Setting(gpu.table.backend).runs:
             sys.exit(
                 f"error: {gpu.table.backend} is measured by running, and its device is not here"
@@ -194,10 +196,8 @@ def _measure(
 def _measure_gpu(bench: Bench, is_chosen: Callable[[str], bool], is_verbose: bool) -> None:
     """Try each cell that is legal on the CPU, with the sample that stands for it there."""
     table = bench.table
-    lines = {
-        t: x for t, x in _legal_trials(load_table(table.base)).items() if is_chosen(str(t.cells[0]))
-    }
-    results = bench.run(bench.modules(list(lines)))
+    trials = [t for t in _legal_trials(load_table(table.base)) if is_chosen(str(t.cells[0]))]
+    results = bench.run(bench.modules(trials))
     worse = {
         trial: result
         for trial, result in results.items()
