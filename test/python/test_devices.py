@@ -7,10 +7,13 @@ import zlib
 import numpy as np
 import pytest
 
+from devtools.bench.gpu import count_launches
 from devtools.settings import SETTINGS
 from devtools.support.main import source_digest
-from models import parse
-from onnx_importer import ImportOptions, compile_model, validate_model
+from models import floats, parse, write
+from numeric import assert_outputs, onnxruntime_outputs
+from onnx_importer import ImportOptions, compile_model, import_model, validate_model
+from onnx_importer._backends.toolchains import iree
 
 BLOCK = """(float[{0}, {1}, 384] x, float[{0}, {1}, 384] skip, float[1, {2}, 384] places,
         float[384] scale) => (float[] sum, float[] y) {{
@@ -74,6 +77,53 @@ def test_a_layer_is_right_or_compiles(setting_name, name, work, request):
         for sizes in ((1, 1), (1, 128), (2, 7), (3, 33), (8, 64), (1, 257))
     ]
     result = validate_model(model, options, inputs=inputs, iree_flags=setting.further)
+    assert result.passed, result.message
+
+
+CACHED_ATTENTION = """(float[B, L, 32] q, float[B, L, 16] k, float[B, 2, P, 8] past, int32[B] last,
+        int32 total, float[X, Y, 32] skip) => (float[] y, float[] keys, float[] values) {
+    a, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>
+        (q, k, k, past, past, last, total)
+    y = Add(a, skip)
+}"""
+
+
+def attention_step(batch, length, past):
+    return {
+        "q": floats(batch, length, 32),
+        "k": floats(batch, length, 16, seed=1),
+        "past": floats(batch, 2, past, 8, seed=2),
+        "last": np.full(batch, past + length - 1, np.int32),
+        "total": np.array(past + length, np.int32),
+        "skip": floats(1, length, 32, seed=3),
+    }
+
+
+STEPS = [attention_step(*sizes) for sizes in ((1, 7, 0), (2, 5, 0), (3, 1, 5), (1, 1, 300))]
+
+
+def test_the_forms_for_a_gpu_are_right_on_the_cpu(work):
+    model = parse(CACHED_ATTENTION)
+    import_model(model, ImportOptions(target="iree-hip")).save(module := work / "model.mlirbc")
+    iree.compile_module(module, binary := work / "model.vmfb")
+    for feeds in STEPS:
+        results = iree.run_module(binary, list(feeds.values()))
+        assert_outputs(results, onnxruntime_outputs(model, feeds))
+    # Only the total length is read back.
+    assert count_launches(write(model, work / "model.onnx"), "ours").waits == 1
+
+
+@pytest.mark.parametrize("name", ["cache", "bytes"])
+@pytest.mark.sampled(1)
+def test_vulkan_takes_buffers_of_any_length(name):
+    if not SETTINGS["iree-vulkan"].runs:
+        pytest.skip("there is no Vulkan device")
+    text = """(float[N] x) => (float[] y) <int64[3] last = {-1, -3, -2}> {
+        narrow = Cast<to = 3>(x)  picked = Gather(narrow, last)  y = Cast<to = 1>(picked)
+    }"""
+    ramps = [{"x": np.arange(1, length + 1, dtype="f")} for length in (5, 6, 7, 8)]
+    text, inputs = (CACHED_ATTENTION, STEPS) if name == "cache" else (text, ramps)
+    result = validate_model(parse(text), ImportOptions(target="iree-vulkan"), inputs=inputs)
     assert result.passed, result.message
 
 

@@ -61,17 +61,21 @@ def test_others_are_not(body, settings):
     assert commands(backend.prepare(model_of(body), **settings)) == [False]
 
 
-def test_a_row_of_dynamic_length_keeps_its_length():
-    model = model_of("h = MatMul(x, w)  t = MatMul(h, m)  y = Relu(t)", 1, ", float[300, N] m")
+@pytest.mark.parametrize("product", ["MatMul", "Gemm", 'Einsum<equation = "ij,jk->ik">'])
+def test_a_row_of_dynamic_length_keeps_its_length(product):
+    body = f"h = MatMul(x, w)  t = {product}(h, m)  y = Relu(t)"
+    model = model_of(body, 1, ", float[300, N] m")
     prepared = backend.prepare(model)
     assert commands(prepared) == [False]
     assert_right(model, prepared, 1, 21)
 
 
 def test_a_module_that_cannot_be_tiled_still_compiles():
-    masked = "is_seen = Greater(mask, s)  y = Where(is_seen, s, mask)"
+    masked = "t = Transpose<perm = [0, 2, 1]>(mask)  c = Greater(mask, t)  y = Where(c, s, mask)"
     model = model_of(f"{SCORES}  {masked}", "1, 5", ", float[1, 5, 5] mask")
-    assert_right(model, backend.prepare(model), 1)
+    prepared = backend.prepare(model)
+    assert commands(prepared) == [True, False]
+    assert_right(model, prepared, 1)
 
 
 @pytest.mark.parametrize("batch", ["", "2, ", "B, "])

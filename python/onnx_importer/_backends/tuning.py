@@ -22,6 +22,8 @@ DATA_TILING = "--iree-opt-experimental-early-data-tiling"
 _OTHER_SETTING = re.compile(r"data-tiling|opt-level|hal-target|llvmcpu-target")
 _MOST_TILED_BYTES = 10**9  # the tiles are a copy of the weights, in memory
 _PRODUCTS = ("Gemm", "MatMul")
+# All whose lowerings hold a product. Only the sizes of those two tell what it is like.
+_MULTIPLYING = re.compile(r"Gemm|MatMul|Attention|Einsum|RNN|GRU|LSTM|DFT|STFT|AffineGrid")
 
 
 def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> list[str]:
@@ -33,7 +35,7 @@ def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> l
     tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
     if sum(map(byte_count, tensors)) > _MOST_TILED_BYTES:
         return []
-    products = [node for node in model.graph.walk() if node.is_op(*_PRODUCTS)]
+    products = [node for node in model.graph.walk() if _MULTIPLYING.search(node.op_type)]
     large = [node for node in products if _has_large_matrix(node, device)]
     # In a branch, a weight would be cut into tiles again at every run.
     gains = large and not any(map(_is_in_branch, large))
@@ -53,6 +55,6 @@ def _is_in_branch(node: Node) -> bool:
 def _stays_right(product: Node) -> bool:
     """One row of dynamic length comes out with its padding, if an elementwise node follows."""
     dtype, shape = types.innermost(product.results[0].type)
-    if dtype != TensorProto.FLOAT or not shape:
+    if not product.is_op(*_PRODUCTS) or dtype != TensorProto.FLOAT or not shape:
         return False
     return isinstance(shape[-1], int) or any(size != 1 for size in shape[:-1])
