@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from onnx import TensorProto as T
 
+from onnx_importer._ops.formulas.packed_product import is_large_matrix
 from onnx_importer._ops.loop.history import run_with_history
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
@@ -96,6 +99,28 @@ class Network(NamedTuple):
     peepholes: Tensor | None
 
     def run(
+        self, x: Tensor, lengths: Tensor | None, initial: list[Tensor | None], direction: str
+    ) -> list[Tensor]:
+        """A large layer has a branch for a batch of one, whose products then have static sizes."""
+        b, batch = self.b, x.extent(1)
+        general = partial(self._run_directions, x, lengths, initial, direction)
+        if isinstance(batch, int) or b.node.is_nested:
+            return general()
+        if not is_large_matrix(b, math.prod(b.node.operand(2).sizes[1:])):
+            return general()
+
+        def single(item: Tensor) -> Tensor:
+            return item.reshape([item.extent(0), 1, item.extent(2)])
+
+        def with_one_row() -> list[Tensor]:
+            states = [None if state is None else single(state) for state in initial]
+            length = None if lengths is None else lengths.reshape([1])
+            return self._run_directions(single(x), length, states, direction)
+
+        one, many = b.subgraph([], with_one_row), b.subgraph([], general)
+        return b.ops(len(one.outputs), "If", batch.equals(1), then_branch=one, else_branch=many)
+
+    def _run_directions(
         self, x: Tensor, lengths: Tensor | None, initial: list[Tensor | None], direction: str
     ) -> list[Tensor]:
         b, activations = self.b, _activations(self.b.node, self.kind, self.settings)

@@ -29,7 +29,7 @@ def layer(op_type, direction, hidden, has_lengths=False):
             "s": floats(count, batch, hidden, seed=2),
             "n": np.linspace(steps, 1, batch).astype(np.int32),
         }
-        for steps, batch in [(1, 1), (2, 3), (3, 1), (4, 2), (5, 3), (8, 1), (131, 5)]
+        for steps, batch in [(1, 1), (2, 3), (3, 1), (4, 2), (5, 3), (200, 1), (131, 5)]
     ]
     return model, feeds
 
@@ -41,6 +41,7 @@ def layer(op_type, direction, hidden, has_lengths=False):
         ("LSTM", "bidirectional", 5),
         ("LSTM", "reverse", 256, True),
         ("GRU", "bidirectional", 37, True),
+        ("GRU", "bidirectional", 149),
         ("RNN", "forward", 1),
     ],
     ids=lambda kind: "-".join(map(str, kind)),
