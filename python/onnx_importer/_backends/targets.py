@@ -86,14 +86,10 @@ class Target:
 
 
 _GPU_FLAGS = {
-    "cuda": ["--iree-cuda-target=sm_80"],
-    "hip": ["--iree-rocm-target=gfx942"],
-    "vulkan": [
-        # Or a second call reads the sizes that were computed on the device from stale buffers.
-        "--iree-hal-memoization=false",
-        # A kernel may have only 128 bytes of sizes and offsets, and computes in 32 bits anyway.
-        "--iree-stream-resource-index-bits=32",
-    ],
+    "cuda": "--iree-cuda-target=sm_80",
+    "hip": "--iree-rocm-target=gfx942",
+    # Otherwise a second call reads the sizes that were computed on the device from stale buffers.
+    "vulkan": "--iree-hal-memoization=false",
 }
 TARGETS: dict[str | None, Target] = {
     None: Target(None, ("iree", "linalg"), CPU),
@@ -103,9 +99,9 @@ TARGETS: dict[str | None, Target] = {
         f"iree-{gpu}": Target(
             f"iree-{gpu}",
             ("iree", f"iree-{gpu}"),
-            gpu_flags=(f"--iree-hal-target-device={gpu}", *flags),
+            gpu_flags=(f"--iree-hal-target-device={gpu}", flag),
         )
-        for gpu, flags in _GPU_FLAGS.items()
+        for gpu, flag in _GPU_FLAGS.items()
     },
 }
 

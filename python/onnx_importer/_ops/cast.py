@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto as T
 
-from onnx_importer._backends.targets import EVERY_BACKEND, IREE
+from onnx_importer._backends.targets import EVERY_BACKEND, IREE, IREE_AND_LINALG
 from onnx_importer._ir.operands import REDUCTIONS
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.tensors.layout import is_unreadable
@@ -79,6 +79,16 @@ def cast_through_int64(b: Builder, x: Tensor, *target_type: Tensor, **attributes
         x = x.promoted()
         x = (x < 2.0**63).where(x, x - 2.0**64)
     return x.cast(T.INT64).cast(b.node.y.dtype)
+
+
+@workaround(
+    *_CASTS,
+    when=lambda n: n.y.dtype == T.UINT8 and is_float(n),
+    seen_in=IREE_AND_LINALG,
+    wrong="a float is converted to a signed byte, so one over 127 may saturate",
+)
+def cast_float_to_byte(b: Builder, x: Tensor, *target_type: Tensor, **attributes: Any) -> Tensor:
+    return x.promoted().cast(T.INT32).cast(T.UINT8)
 
 
 @decomposition(*_CASTS, when=lambda n: n.y.dtype in _UNSIGNED[1:] and not is_float(n))
@@ -210,6 +220,7 @@ RULES = [
     cast_through_float,
     cast_clamped_first,
     cast_through_int64,
+    cast_float_to_byte,
     cast_by_byte_tables,
     cast_of_sizes,
     cast_of_gathered_flags,

@@ -60,7 +60,7 @@ FUNCTIONS = [
         opset=23,
         gone="RotaryEmbedding",
     ),
-    one("float[2] x", "Softplus(x)", expand_all_functions=True, gone="Softplus"),
+    one("float[2] x", "Softsign(x)", expand_all_functions=True, gone="Softsign"),
     one("float[2, 2, 3] a, float[3, 4] b", "Gemm(a, b)", opset=29, reference=evaluator_outputs),
     newest("float[1, 2, 4, 4] x", 'SpaceToDepth<blocksize = 2, mode = "CRD">(x)'),
     newest("float[2, 2, 2, 2] x", "MeanVarianceNormalization<epsilon = 0.5>(x)"),

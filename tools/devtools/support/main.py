@@ -54,6 +54,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--same-samples", action="store_true", help="take the last run's, if no form has changed")
     add("--opsets", action="store_true", help="find again from which opset each operator lowers")
     add("--check", metavar="N", type=int, help="compile the cells whose MLIR changed, and N others")
+    add(
+        "--record",
+        action="store_true",
+        help="with --check, keep the digests of those that pass",
+    )
     add("--seed", help="which others; by default that changes with the source")
     add("--cache", metavar="DIR", type=Path, default=Path("build/support"))
     add("-v", "--verbose", action="store_true", help="give the reason for each failure")
@@ -75,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not (benches := [bench for bench in benches if not bench.table.base]):
         return 0
     if args.check is not None:
-        counts = [_check(bench, args.check, args.seed or source_digest()) for bench in benches]
+        seed = args.seed or source_digest()
+        counts = [_check(bench, args.check, seed, args.record) for bench in benches]
         passed, failed = map(sum, zip(*counts, strict=True))
         print(f"{passed} passed, {failed} failed")
         return int(bool(failed))
@@ -286,20 +292,28 @@ def _legal_trials(table: Table) -> dict[Trial, list[str]]:
     return {_with_base(Trial(line[3], (_parse(cell),))): line for cell, line in legal.items()}
 
 
-def _check(bench: Bench, count: int, seed: str) -> tuple[int, int]:
+def _check(bench: Bench, count: int, seed: str, records: bool) -> tuple[int, int]:
     """Return how many of the legal cells that were compiled pass, and how many do not."""
     table = bench.table
     trials = _legal_trials(table)
     modules = bench.modules(list(trials))
     changed = [trial for trial, text in modules.items() if digest_of(text) != trials[trial][2]]
-    if len(changed) > _MOST_CHANGED:
-        print(f"{table.backend}: the MLIR of {len(changed)} cells has changed. Measure them again.")
+    if len(changed) > _MOST_CHANGED and not records:
+        print(f"{table.backend}: the MLIR of {len(changed)} cells has changed. Add --record.")
         return 0, 1
     chosen = [*changed, *random.Random(seed).sample(list(modules), count)]
     results = bench.run({trial: modules[trial] for trial in chosen})
     worse = {trial: result for trial, result in results.items() if result.outcome > Outcome.INEXACT}
     for trial, result in worse.items():
         print(f"{table.backend} {trial.cells[0]}: {result.stage}, for {trial.key}: {result.detail}")
+    for trial in changed if records else ():
+        outcome, stage, _, key = trials[trial]
+        if results[trial].outcome <= Outcome[outcome.upper()]:
+            table.cells[str(trial.cells[0])] = (
+                f"{outcome} {stage} {digest_of(modules[trial])} {key}"
+            )
+    if records:
+        _write(table)
     return len(results) - len(worse), len(worse)
 
 
