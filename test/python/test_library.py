@@ -109,7 +109,7 @@ def test_the_backend_refuses_what_it_cannot_honour():
 @pytest.mark.sampled(0)
 def test_the_backend_checks_sizes_for_a_module_that_cannot():
     model = parse("(float[N] a, float[N] b) => (float[] y) { y = Add(a, b) }")
-    prepared = backend.prepare(model, options=ImportOptions(target="stablehlo"))
+    prepared = backend.prepare(model, options=ImportOptions(target="tosa"))
     with pytest.raises(OnnxImportError, match="'N' is 2 in axis 0 of 'a', but 1 in axis 0 of 'b'"):
         prepared.run([floats(2), floats(1)])
 

@@ -11,7 +11,15 @@ from onnx_importer._infer.trial import users_accept
 from onnx_importer._ir.nodes import Graph
 from onnx_importer._ir.types import TensorType
 from onnx_importer._ops.loop.parts import VIEWS
-from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op, product
+from onnx_importer._rewrite import (
+    Builder,
+    DeclinedError,
+    InvalidNodeError,
+    NodeView,
+    Tensor,
+    op,
+    product,
+)
 from onnx_importer._rewrite.forms import form, untyped
 from onnx_importer._rewrite.rules import Results, canonicalization, decomposition, workaround
 
@@ -83,6 +91,8 @@ def _misplaced_results(n: NodeView) -> list[int]:
     branch's for them. It also frees an If's results, even one that was handed through.
     """
     branches = n.node.subgraphs.values()
+    if any(len(branch.outputs) < len(n.outputs) for branch in branches):
+        raise InvalidNodeError("a branch has too few results")
     return [
         index
         for index, y in enumerate(n.outputs)

@@ -175,7 +175,7 @@ def sizes_that_must_be_one(node: NodeView) -> list[tuple[int, int]]:
         left, right = node.operands[:2]
         axes = (
             left.axis(-1 - node.attr("transA", 0)),
-            max(right.rank - 2 + node.attr("transB", 0), 0),
+            right.axis(max(right.rank - 2 + node.attr("transB", 0), 0)),
         )
         is_single = 1 in (left.shape[axes[0]], right.shape[axes[1]])
         places = list(enumerate(axes)) if is_single else []

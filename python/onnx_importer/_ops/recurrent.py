@@ -125,6 +125,8 @@ class Network(NamedTuple):
     ) -> list[Tensor]:
         b, activations = self.b, _activations(self.b.node, self.kind, self.settings)
         reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+        if isinstance(count := b.node.operand(1).shape[0], int) and count != len(reversals):
+            raise InvalidNodeError("the shape of W does not fit its direction")
         runs = []
         for index, is_reversed in enumerate(reversals):
             functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[self.kind]]

@@ -69,7 +69,7 @@ def _wrapped(position: Tensor, count: Extent) -> Tensor:
 
 def _has_fixed_pieces(split: NodeView) -> bool:
     sizes = split.operand(1)
-    is_static = isinstance(split.x.shape[split.attr("axis", 0)], int)
+    is_static = isinstance(split.x.shape[split.x.axis(split.attr("axis", 0))], int)
     return sizes.is_known and (bool(sizes.rank) or is_static)
 
 

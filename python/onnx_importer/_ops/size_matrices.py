@@ -48,7 +48,7 @@ def _moved_by(node: NodeView, steps: int = _MOST_STEPS) -> NDArray[Any] | None:
         case "Slice":
             is_fixed = node.has(2) and all(bound.is_known for bound in node.operands[1:])
             return parts[0][_cuts(node)] if is_fixed else None
-    return parts[0].reshape(node.y.sizes)
+    return parts[0].reshape(node.y.sizes) if parts[0].size == np.prod(node.y.sizes) else None
 
 
 def _cuts(node: NodeView) -> tuple[slice, ...]:

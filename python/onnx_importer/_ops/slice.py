@@ -119,6 +119,8 @@ def slice_as_gather(
 ) -> Tensor:
     """Gather along each axis whose step is not known to be 1."""
     result = data
+    if steps is not None:
+        steps.require_rank(1)
     for position, axis in enumerate(range(starts.size(0)) if axes is None else axes.ints()):
         start, end = (bounds.cast(T.INT64).entry(position) for bounds in (starts, ends))
         step = b.const(1) if steps is None else steps.cast(T.INT64).entry(position)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import TensorProto as T
 
-from onnx_importer._rewrite import Tensor
+from onnx_importer._rewrite import InvalidNodeError, Tensor
 
 WIDTHS = (2, 4, 8)
 
@@ -23,6 +23,8 @@ def unpack(packed: Tensor, bits: int, *, highest_first: bool = False) -> Tensor:
 
 def split_last(x: Tensor, width: int) -> Tensor:
     """Return the last axis, whose size is static, as groups of that width."""
+    if width < 1:
+        raise InvalidNodeError("it has more blocks than elements")
     return x.reshape([*x.extents()[:-1], x.size(-1) // width, width])
 
 

@@ -53,7 +53,7 @@ def fused_gemm(
 ) -> Tensor:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     parameters = {name: given[name] for name in _parameter_names(b, activation)}
-    total = b.op("Gemm", *operands, **attributes)
+    total = b.op("Gemm", b.node.operand(0), b.node.operand(1), *operands[2:], **attributes)
     return total.apply(activation, **parameters) if activation else total
 
 

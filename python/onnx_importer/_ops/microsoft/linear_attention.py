@@ -185,6 +185,8 @@ def _recur(
 def linear_attention_gate(
     b: Builder, decay: Tensor, dt_bias: Tensor, decay_scale: Tensor, beta: Tensor | None
 ) -> Results:
+    if beta is not None:
+        beta.require_rank(decay.rank)
     scaled = decay_scale * (decay.cast(T.FLOAT) + dt_bias).apply("Softplus")
     rate = None if beta is None else beta.cast(T.FLOAT).apply("Sigmoid").cast(beta.dtype)
     return [scaled.cast(decay.dtype), rate]
