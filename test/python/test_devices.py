@@ -102,6 +102,11 @@ def attention_step(batch, length, past):
 STEPS = [attention_step(*sizes) for sizes in ((1, 7, 0), (2, 5, 0), (3, 1, 5), (1, 1, 300))]
 
 
+def test_a_cpu_copies_the_cache_and_does_not_gather_it():
+    notes = import_model(parse(CACHED_ATTENTION)).diagnostics
+    assert "concat-of-data-slice" not in [item.code for item in notes]
+
+
 def test_the_forms_for_a_gpu_are_right_on_the_cpu(work):
     model = parse(CACHED_ATTENTION)
     import_model(model, ImportOptions(target="iree-hip")).save(module := work / "model.mlirbc")

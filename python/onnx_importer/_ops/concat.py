@@ -240,7 +240,8 @@ def _cut_by_data(n: NodeView) -> list[int]:
 
     Along an inner axis, IREE copies each in a kernel, and moves the cut and its sizes in there.
     """
-    if n.y.is_static or all(size == 1 for size in n.y.shape[: n.y.axis(n.attr("axis", 1))]):
+    is_outermost = all(size == 1 for size in n.y.shape[: n.y.axis(n.attr("axis", 1))])
+    if n.y.is_static or is_outermost or n.y.value.is_vouched:
         return []
     return [
         index

@@ -64,6 +64,6 @@ def compare_prepared(directory: Path, zoo: Path) -> Iterator[Target]:
     decoder, step = pretrained.t5_decoder(zoo)
     yield from _against_reference(decoder, {"flan-t5-small, a token": (step, 1.6, 1.0)})
 
-    quantized = pretrained.minilm(directory, "model_quantized")[0]
-    narrow, plain = time_prepared(quantized, [one], {}, True), time_prepared(minilm, [one], {})
+    quantized, feeds = pretrained.minilm(directory, "model_quantized")
+    narrow, plain = time_prepared(quantized, [feeds], {}, True), time_prepared(minilm, [feeds], {})
     yield Target("Quantized MiniLM against float MiniLM", ratio(narrow, plain), 0.8, 0.6, "x")

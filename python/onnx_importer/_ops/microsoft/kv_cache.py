@@ -48,7 +48,7 @@ def append(
     def gathered(old: Tensor, kept: Extent) -> Tensor:
         starts, slot = span.starts - kept, b.arange(slots - kept).unsqueeze(0)
         source = (slot < starts).where(slot, slot - starts + (room - kept))
-        joined = b.concat([old, new], 2)
+        joined = b.concat([old, new], 2).vouched()
         return _pick(b, joined, source, slot < starts + length, room - kept + length)
 
     if b.is_for_gpu:  # which gathers quickly, and would have to tell the host what is kept
@@ -56,7 +56,8 @@ def append(
     else:
         kept = _lesser_size(_as_size(b, span.starts.reduce("Min", [0, 1], keep=False)), room)
         tail = gathered(past.slice(2, kept, room), kept)
-        whole = b.concat([past.slice(2, 0, kept), tail], 2)
+        # These sizes are a tensor's, so the copies compile, and need not become Gathers.
+        whole = b.concat([past.slice(2, 0, kept), tail], 2).vouched()
     present = whole.reshape([batch, heads, slots, width])
     return Cached(present, present, b.arange(slots).unsqueeze(0))
 

@@ -16,6 +16,7 @@ from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.arithmetic import exact_remainder
 from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
+from onnx_importer._ops.long_sums import reduced_axes
 from onnx_importer._ops.matmul import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._ops.vulkan import bindings, int64
@@ -145,6 +146,28 @@ def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
     return b.same_op(x.opaque())
 
 
+def _reduces_columns(n: NodeView) -> bool:
+    """Tell whether an axis is left behind a reduced one, in a result that may be fused on."""
+    if (n.has(1) and not n.operand(1).is_known) or not (axes := reduced_axes(n)):
+        return False
+    is_inner = any(n.x.shape[i] != 1 for i in range(min(axes), n.x.rank) if i not in axes)
+    return is_inner and any(user and user.op_type in (*_FUSED, *VIEWS) for user in n.y.users)
+
+
+@workaround(
+    op.ReduceMax,
+    op.ReduceMean,
+    op.ReduceMin,
+    op.ReduceSum,
+    when=_reduces_columns,
+    seen_in=VULKAN,
+    wrong="a kernel that reduces columns mixes up the axes where it broadcasts them again",
+)
+def vulkan_reduced_columns(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    result: Tensor = b.same_op(*operands)[0]
+    return result.opaque()
+
+
 RULES = [
     *int64.RULES,
     vulkan_other_floats,
@@ -155,4 +178,5 @@ RULES = [
     *bindings.RULES,
     vulkan_shared_operand,
     vulkan_transposed_rows,
+    vulkan_reduced_columns,
 ]

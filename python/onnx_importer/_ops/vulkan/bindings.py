@@ -69,7 +69,7 @@ def _as_word(flag: Tensor) -> Tensor:
 @workaround(
     *_LOGIC,
     *_MOVING,
-    *VIEWS,
+    *(name for name in VIEWS if name != "Identity"),  # as which a Loop passes on its condition
     "Cast",
     "Where",
     when=_reads_short_bools,
