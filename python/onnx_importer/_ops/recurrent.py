@@ -15,7 +15,7 @@ from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import Results, Rule, decomposition
+from onnx_importer._rewrite.rules import Results, decomposition
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -190,7 +190,9 @@ class _Layer:
 
         first = [zeros if state is None else state for state in initial]
         # A Loop of static tensors runs in chunks, where the target has that optimization.
-        if isinstance(batch, int) and (isinstance(steps, int) or b.device is not None):
+        is_static = isinstance(batch, int) and (isinstance(steps, int) or b.device is not None)
+        # With a history, IREE misplaces the scalars of a step that quantizes its state.
+        if is_static or self._kind != b.node.op_type:
             *finals, outputs = counted_loop(
                 b,
                 steps,
@@ -243,12 +245,6 @@ class _Layer:
         return [gate(1, cell) * self._activations[2](cell), cell]
 
 
-def in_blocks(rule: Rule, name: str) -> Rule:
-    """Return the optimization of a rule that runs a Network."""
-    slow = "each step of a Loop copies the results of all the others"
-    return rule.tuned(f"{name}-in-blocks", lambda n: not n.x.is_static, slow)
-
-
 def _has_ignored_feature(n: NodeView) -> bool:
     activations = set(n.attr("activations", ()))
     return bool(n.has(4) or n.has(7) or n.attr("clip") or activations - {"Relu", "Tanh", "Sigmoid"})
@@ -272,4 +268,9 @@ _ANY_CELL: dict[str, Any] = dict.fromkeys((*Settings._fields, "direction", "hidd
 
 
 FORMS = [form(op.RNN, op.GRU, op.LSTM, apart=_PARTS, **_ANY_CELL)]
-RULES = [in_blocks(recurrent_as_loops, "recurrent"), recurrent_as_loops]
+recurrent_in_blocks = recurrent_as_loops.tuned(
+    "recurrent-in-blocks",
+    lambda n: not n.x.is_static,
+    "each step of a Loop copies the results of all the others",
+)
+RULES = [recurrent_in_blocks, recurrent_as_loops]

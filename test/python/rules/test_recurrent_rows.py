@@ -52,6 +52,16 @@ def test_numbers(kind, optimize):
     assert_matches(model, *feeds, atol=1e-4, optimize=optimize)
 
 
+def test_a_quantized_layer_of_dynamic_size():
+    text = """(float[T, B, 3] x, float[2, 16] b, int8[2, 3, 8] w, int8[2, 2, 8] r)
+        => (float[] y, float[] h, float[] c) {
+        y, h, c = com.microsoft.DynamicQuantizeLSTM<direction = "bidirectional", hidden_size = 2>
+            (x, w, r, b, "", "", "", "", s, zero, s, zero)
+    }"""
+    model = parse(text, s=np.full((2, 8), 0.01, "f"), zero=np.zeros((2, 8), np.int8))
+    assert_matches(model, atol=2e-2)
+
+
 def test_a_gpu_is_not_waited_for(work):
     model = write(layer("LSTM", "bidirectional", 8)[0], work / "model.onnx")
     launches = count_launches(model, "ours")

@@ -97,8 +97,9 @@ class ImportBench:
     def graphs(self) -> Iterator[Target]:
         exported = inputs.encoder(self.source, 100_000)
         yield self.versus("100,000 exported nodes", exported, "wall", 1.5, 3)
+        self.imports("A quantized decoder of 200 layers", "ours", inputs.decoder(self.source, 200))
         one, many = (
-            self.imports(f"A quantized decoder, {n} deep", "ours", inputs.decoder(self.source, n))
+            self.imports(f"A narrow decoder, {n} deep", "ours", inputs.decoder(self.source, n, 32))
             for n in (1, 200)
         )
         growth = None if one.failure or many.failure else many.cpu / one.cpu

@@ -131,9 +131,9 @@ def encoder(directory: Path, nodes: int) -> Path:
     return _layers(directory, signature, layer, nodes // 25, **arrays)
 
 
-def decoder(directory: Path, layers: int) -> Path:
-    """As ONNX Runtime's model builder writes one in int4, with weights large enough to branch."""
-    product = "com.microsoft.MatMulNBits<K = 256, N = 256, block_size = 32>"
+def decoder(directory: Path, layers: int, width: int = 256) -> Path:
+    """As ONNX Runtime's model builder writes one in int4. The default width makes it branch."""
+    product = f"com.microsoft.MatMulNBits<K = {width}, N = {width}, block_size = 32>"
     layer = f"""
         q# = {product}(x#, w, s)  k# = {product}(x#, w, s)  v# = {product}(x#, w, s)
         a#, keys#, values# = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 4>
@@ -141,12 +141,12 @@ def decoder(directory: Path, layers: int) -> Path:
         o# = {product}(a#, w, s)  x@ = com.microsoft.SkipSimplifiedLayerNormalization(o#, x#, g)
     """
     names = [f"{part}{i}" for i in range(layers) for part in ("keys", "values")]
-    past = "".join(f", float[B, 4, P, 64] past_{name}" for name in names)
-    present = "".join(f", float[B, 4, T, 64] {name}" for name in names)
-    signature = f"""(float[B, L, 256] x0, int32[B] last, int32 total{past})
-        => (float[B, L, 256] x{layers}{present})"""
-    arrays = {"w": np.ones((256, 8, 16), np.uint8), "s": np.ones(2048, "f"), "g": np.ones(256, "f")}
-    return _layers(directory, signature, layer, layers, **arrays)
+    past = "".join(f", float[B, 4, P, {width // 4}] past_{name}" for name in names)
+    present = "".join(f", float[B, 4, T, {width // 4}] {name}" for name in names)
+    signature = f"""(float[B, L, {width}] x0, int32[B] last, int32 total{past})
+        => (float[B, L, {width}] x{layers}{present})"""
+    codes, scales = np.ones((width, width // 32, 16), np.uint8), np.ones(width * width // 32, "f")
+    return _layers(directory, signature, layer, layers, w=codes, s=scales, g=np.ones(width, "f"))
 
 
 def branches(directory: Path, count: int) -> Path:

@@ -43,6 +43,3 @@ def dynamic_quantize_lstm(
 
     network = recurrent.Network(b, "LSTM", settings, products, bias, peepholes)
     return network.run(x, sequence_lens, [initial_h, initial_c], direction)
-
-
-dynamic_quantize_lstm_in_blocks = recurrent.in_blocks(dynamic_quantize_lstm, "quantized-lstm")
