@@ -72,14 +72,18 @@ def drop_worker():
     worker.cache_clear()
 
 
+def skip_unless_it_runs_here(name):
+    if any("target-cpu" in flag for flag in Reproducer(name).flags) and not has_avx2():
+        pytest.skip("this CPU cannot run the code that has the fault")
+    if target_of(name) == "iree-vulkan" and not Setting("iree-vulkan").runs:
+        pytest.skip("there is no Vulkan device")
+
+
 def outcome(name, work, **options):
     """A wrong program may crash, so it runs in a worker, which is kept until one does."""
     reproducer, module, binary = Reproducer(name), work / "module.mlir", work / "module.vmfb"
-    if any("target-cpu" in flag for flag in reproducer.flags) and not has_avx2():
-        pytest.skip("this CPU cannot run the code that has the fault")
+    skip_unless_it_runs_here(name)
     setting = Setting(target_of(name))
-    if target_of(name) == "iree-vulkan" and not setting.runs:
-        pytest.skip("there is no Vulkan device")
     imported(name, **options).write(Request(module))
     try:
         compile_module(target_of(name), module, binary, _TIMEOUT, reproducer.flags)

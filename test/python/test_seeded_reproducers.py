@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from devtools.reproducers import NAMES, Reproducer
-from devtools.settings import SETTINGS
 from onnx_importer import ImportOptions, OnnxImportError, validate_model
-from processes import has_avx2
-from test_reproducers import imported, target_of
+from test_reproducers import imported, skip_unless_it_runs_here, target_of
 
 HUGE = 1e4
 
@@ -28,10 +26,7 @@ def test_validation_fails_with_legalizing_off(name):
     if not is_wrong(name):
         pytest.skip("it does not compile, or is only slow")
     reproducer = Reproducer(name)
-    if any("target-cpu" in flag for flag in reproducer.flags) and not has_avx2():
-        pytest.skip("this CPU cannot run the code that has the fault")
-    if target_of(name) == "iree-vulkan" and not SETTINGS["iree-vulkan"].runs:
-        pytest.skip("there is no Vulkan device")
+    skip_unless_it_runs_here(name)
     options = ImportOptions(target=target_of(name), check=reproducer.check, legalize=False)
     result = validate_model(reproducer.model, options, iree_flags=reproducer.flags)
     is_ordinary = all((np.abs(x.astype(float)) < HUGE).all() for x in reproducer.feeds.values())

@@ -30,7 +30,6 @@ from onnx_importer._ir.nodes import (
 from onnx_importer._ir.operands import is_random
 from onnx_importer._ir.proto.schemas import find_schema
 from onnx_importer._ir.tensors.arrays import Array, numpy_dtype
-from onnx_importer._ir.tensors.weights import is_small
 from onnx_importer._ir.types import ValueType
 from onnx_importer._read.opsets.upgrades import upgrade_node
 from onnx_importer._rewrite.refusals import (
@@ -208,8 +207,7 @@ class Builder:
         """Return a constant that may be large, and then waits in a file like a weight."""
         tensor = TensorProto(data_type=dtype, dims=array.shape)
         data = np.ascontiguousarray(array, numpy_dtype(dtype)).reshape(-1).view(np.uint8).data
-        weights = self.sweep.model.file.weights
-        weights.place(tensor, bytes(data) if is_small(tensor) else weights.spool([data]))
+        self.sweep.model.file.weights.place(tensor, data)
         return self._literal(make_attributes({"value": tensor}))
 
     def reinterpreted(self, tensor: Tensor, dtype: int) -> Tensor:

@@ -17,6 +17,7 @@ from devtools.zoo import environment
 from devtools.zoo.catalog import ENTRIES
 from devtools.zoo.main import read_record
 
+_TARGET = "iree-hip"
 _MOST, _AIM = 1.2, 1.0
 
 
@@ -30,14 +31,14 @@ class Launches(NamedTuple):
         return f"{self.dispatches} | {self.waits}"
 
 
-def count_launches(model: Path, importer: str, target: str = "iree-hip") -> Launches | None:
+def count_launches(model: Path, importer: str) -> Launches | None:
     """Return None if it does not get as far as IREE's schedule."""
     with tempfile.TemporaryDirectory() as directory:
         module = Path(directory, "module.mlir")
         importing = [sys.executable, "-m", IMPORTERS[importer], str(model), "-o", str(module)]
-        importing += ["--target", target] if importer == "ours" else ["--temp-dir", directory]
+        importing += ["--target", _TARGET] if importer == "ours" else ["--temp-dir", directory]
         compiling = [str(Path(sys.executable).with_name("iree-compile")), str(module)]
-        compiling += [*SETTINGS[target].flags, "--compile-to=stream"]
+        compiling += [*SETTINGS[_TARGET].flags, "--compile-to=stream"]
         for command in (importing, [*compiling, "--mlir-elide-elementsattrs-if-larger=1"]):
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:

@@ -38,8 +38,7 @@ def _against_reference(
 
 
 def _tokens(*shape: int) -> Feeds:
-    ids = np.random.default_rng(0).integers(1000, 9000, shape)
-    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return pretrained.minilm_feeds(np.random.default_rng(0).integers(1000, 9000, shape))
 
 
 def compare_prepared(directory: Path, zoo: Path) -> Iterator[Target]:

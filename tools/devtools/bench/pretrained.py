@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from devtools.bench.running import Feeds
 from devtools.zoo.environment import builder_environment, exporters_python
@@ -22,8 +23,11 @@ def minilm(directory: Path, variant: str = "model") -> tuple[Path, Feeds]:
     model = shutil.copy(
         hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{variant}.onnx"), directory
     )
-    ids = _RNG.integers(1000, 30_000, (1, 64))
-    return Path(model), {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return Path(model), minilm_feeds(_RNG.integers(1000, 30_000, (1, 64)))
+
+
+def minilm_feeds(ids: NDArray[np.int64]) -> Feeds:
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
 
 def exported(directory: Path, zoo: Path, name: str) -> tuple[Path, Feeds]:

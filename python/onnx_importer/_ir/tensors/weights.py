@@ -170,14 +170,14 @@ class WeightStore:
             self._spool = Spool(self._temp_dir)
         return self._spool.append(chunks)
 
-    def place(self, tensor: TensorProto, data: bytes | Span | None) -> None:
+    def place(self, tensor: TensorProto, data: Bytes | Span | None) -> None:
         """Give a tensor without data its bytes. None leaves a large one without any."""
         if data is not None and is_small(tensor) and self._admits(tensor, size_of(data)):
             tensor.raw_data = _read(data)
             return
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=f"#{len(self._spans)}")
-        self._spans.append(self.spool([data]) if isinstance(data, bytes) else data)
+        self._spans.append(data if data is None or isinstance(data, Span) else self.spool([data]))
 
     def _admits(self, tensor: TensorProto, size: int) -> bool:
         self._room -= size
@@ -202,13 +202,13 @@ class WeightStore:
         return span
 
 
-def _read(data: bytes | Span) -> bytes:
-    return data if isinstance(data, bytes) else data.read()
+def _read(data: Bytes | Span) -> bytes:
+    return data.read() if isinstance(data, Span) else bytes(data)
 
 
 def chunks_of(data: bytes | Span) -> Iterable[bytes]:
     return [data] if isinstance(data, bytes) else data.chunks()
 
 
-def size_of(data: bytes | Span) -> int:
-    return len(data) if isinstance(data, bytes) else data.size
+def size_of(data: Bytes | Span) -> int:
+    return data.size if isinstance(data, Span) else len(data)
