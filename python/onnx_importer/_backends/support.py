@@ -58,7 +58,6 @@ class Table:
     forms: dict[str, str] = field(default_factory=dict)  # those whose reproducer does not pass
     opsets: dict[str, int] = field(default_factory=dict)  # the least in which an operator lowers
     base: str = ""  # a GPU's table holds only the cells that do worse than in this one
-    was_run: bool = True  # or else only compiled
 
     def outcome(self, cell: Cell) -> Outcome:
         line = self.forms.get(cell.form) or self.cells.get(str(cell))

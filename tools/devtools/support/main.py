@@ -72,10 +72,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for gpu in (bench for bench in benches if bench.table.base):
         if args.check is not None:
             parser.error(f"--check is not for {gpu.table.backend}: measure it again, and compare")
-        if gpu.table.was_run and not Setting(gpu.table.backend).runs:
-            sys.exit(
-                f"error: {gpu.table.backend} is measured by running, and its device is not here"
-            )
         _measure_gpu(gpu, partial(_is_chosen, args.only, args.types), args.verbose)
     if not (benches := [bench for bench in benches if not bench.table.base]):
         return 0
@@ -210,12 +206,15 @@ def _measure_gpu(bench: Bench, is_chosen: Callable[[str], bool], is_verbose: boo
         if result.outcome > Outcome.INEXACT and not re.search(_NOT_OF_THE_CELL, result.detail)
     }
     tried = {str(trial.cells[0]) for trial in results}  # a sample that is refused tells nothing
+    if not (runs := Setting(table.backend).runs):  # what a device has shown stands without it
+        tried -= {cell for cell, line in table.cells.items() if line.split()[1] != "compile"}
     table.cells = {cell: line for cell, line in table.cells.items() if cell not in tried}
     table.cells |= {str(trial.cells[0]): _line([(trial, x)]) for trial, x in worse.items()}
     _write(table)
     for trial, result in worse.items() if is_verbose else ():
         print(f"{trial.cells[0]}: {result.outcome.name.lower()} {trial.key} {result.detail}")
-    print(f"{table.backend}: {len(worse)} of {len(results)} cells do worse than on the CPU")
+    verb = "do worse than on the CPU" if runs else "do not compile. Its device is not here."
+    print(f"{table.backend}: {len(worse)} of {len(results)} cells {verb}")
 
 
 def _siblings(

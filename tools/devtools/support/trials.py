@@ -108,6 +108,7 @@ class Bench:
 
     def __init__(self, table: Table, cache: Path, jobs: int) -> None:
         self.table, self._cache, self.jobs = table, cache, jobs
+        self._setting = Setting(table.backend) if table.base else DEFAULT
         self._imported: dict[Trial, tuple[str | None, dict[Cell, bool]]] = {}
         (cache / table.backend).mkdir(parents=True, exist_ok=True)
         (cache / "torch").mkdir(exist_ok=True)
@@ -140,9 +141,8 @@ class Bench:
         }
 
     def _file(self, trial: Trial, module: str) -> Path:
-        release = (
-            f"{self.table.version}{Setting(self.table.backend).flags if self.table.base else ''}"
-        )
+        setting = self._setting
+        release = f"{self.table.version}{(setting.flags, setting.runs) if self.table.base else ''}"
         name = hashlib.sha256(f"{release} {trial.key} {module}".encode()).hexdigest()
         return self._cache / self.table.backend / name[:24]
 
@@ -166,11 +166,9 @@ class Bench:
         packs = [
             g[i : i + _PACK_SIZE] for g in groups.values() for i in range(0, len(g), _PACK_SIZE)
         ]
-        setting = Setting(self.table.backend) if self.table.base else DEFAULT
-        runs = self.table.was_run and setting.runs
         work = {
             str(index): partial(
-                _judge_pack, {n: (trials[n].key, texts[n]) for n in pack}, setting, runs
+                _judge_pack, {n: (trials[n].key, texts[n]) for n in pack}, self._setting
             )
             for index, pack in enumerate(packs)
         }
@@ -217,9 +215,7 @@ class Bench:
             return str(module.operation.get_asm(print_generic_op_form=True))
 
 
-def _judge_pack(
-    pack: Mapping[int, tuple[str, str]], setting: Setting, runs: bool
-) -> dict[int, Result]:
+def _judge_pack(pack: Mapping[int, tuple[str, str]], setting: Setting) -> dict[int, Result]:
     results, device = {}, "local-sync" if setting is DEFAULT else setting.device
     with tempfile.TemporaryDirectory() as directory:
         for numbers, binary in compile_all(
@@ -229,21 +225,34 @@ def _judge_pack(
                 results[numbers[0]] = Result(Outcome.FAILS, "compile", binary[:300])
                 continue
             results |= dict.fromkeys(numbers, Result(Outcome.PASSES))
-            for number in numbers if runs else ():
-                # A crash is told from one at the extremes by running without those.
-                for has_extremes in (True, False):
-                    task = partial(
-                        _run, pack[number][0], binary, function_name(number), device, has_extremes
-                    )
-                    ((_, result),) = run_isolated({"": task}, 1, 30)
-                    if not isinstance(result, Failure):
-                        break
-                if isinstance(result, Failure):
-                    result = Result(Outcome.FAILS, "run", result.reason[:300])
-                elif not has_extremes and result.outcome is Outcome.PASSES:
-                    result = Result(Outcome.INEXACT, "crash")
-                results[number] = result
+            if setting.runs:
+                runs = {
+                    n: partial(_run, pack[n][0], binary, function_name(n), device) for n in numbers
+                }
+                results |= _run_all(runs)
     return results
+
+
+def _run_all(runs: Mapping[int, Callable[[bool], Result]]) -> dict[int, Result]:
+    """A GPU is slow to open, so one child tries all. What fails there may be another's fault."""
+    ((_, found),) = run_isolated({"": lambda: {n: run(True) for n, run in runs.items()}}, 1, 60)
+    is_sure = not isinstance(found, Failure)
+    return {
+        number: found[number]
+        if is_sure and found[number].outcome <= Outcome.INEXACT
+        else _run_alone(run)
+        for number, run in runs.items()
+    }
+
+
+def _run_alone(run: Callable[[bool], Result]) -> Result:
+    """A crash is told from one at the extremes by running without those."""
+    for has_extremes in (True, False):
+        ((_, result),) = run_isolated({"": partial(run, has_extremes)}, 1, 30)
+        if isinstance(result, Result):
+            is_spared = not has_extremes and result.outcome is Outcome.PASSES
+            return Result(Outcome.INEXACT, "crash") if is_spared else result
+    return Result(Outcome.FAILS, "run", result.reason[:300])
 
 
 def _run(key: str, binary: Path, function: str, device: str, has_extremes: bool) -> Result:
