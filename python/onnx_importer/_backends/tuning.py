@@ -55,6 +55,9 @@ def _is_in_branch(node: Node) -> bool:
 def _stays_right(product: Node) -> bool:
     """One row of dynamic length comes out with its padding, if an elementwise node follows."""
     dtype, shape = types.innermost(product.results[0].type)
-    if not product.is_op(*_PRODUCTS) or dtype != TensorProto.FLOAT or not shape:
+    operands = [types.innermost(x.type).dtype for x in product.inputs if x is not None]
+    is_of_bytes = product.is_op("MatMulInteger") and operands == [TensorProto.INT8] * 2
+    is_of_floats = product.is_op(*_PRODUCTS) and dtype == TensorProto.FLOAT
+    if not (is_of_bytes or is_of_floats) or not shape:
         return False
     return isinstance(shape[-1], int) or any(size != 1 for size in shape[:-1])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from devtools.bench.measure import measure
 from devtools.isolation import Failure, run_isolated
 from onnx_importer._backends.toolchains.iree import CPU_FLAGS
-from onnx_importer._check.validate.comparison import compare, is_near
+from onnx_importer._check.validate.comparison import compare
 
 IMPORTERS = {
     "ours": "onnx_importer",
@@ -100,10 +100,9 @@ def time_reference(model: Path, input_sets: Sequence[Feeds]) -> Timing:
     return isolated(run, Timing())
 
 
-def require_match(actual: NDArray[Any], expected: NDArray[Any], quantizes: bool = False) -> None:
-    """A time counts only if the first result is ONNX Runtime's, but for flipped roundings."""
-    is_alike = quantizes and actual.shape == expected.shape and is_near(actual, expected)
-    if not (is_alike or compare(actual, expected).matches):
+def require_match(actual: NDArray[Any], expected: NDArray[Any]) -> None:
+    """A time counts only if the first result is ONNX Runtime's."""
+    if not compare(actual, expected).matches:
         raise ValueError("wrong")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from onnx_importer._support.errors import OnnxImportError, quote
 
 _FIRST = "The first node that diverges is"
 _RECURRENT_SHARE = 2 / 255  # of the largest value: one step of a state that has both signs
+_SHAKES = (1, -1, 3, -3)  # each may happen to flip nothing
 
 
 class Steps(NamedTuple):
@@ -109,6 +111,14 @@ class Probes:
         variant = self._original.save("rounded.onnx", _stored(self._original.proto, self._halves))
         return dict(zip(self._outputs, self._original.run(feeds, variant), strict=True))
 
+    def with_shaken_quantizers(self, feeds: dict[str, Array]) -> Iterator[dict[str, Array]]:
+        """Yield the reference's outputs when each quantizer's operand is a few roundings off."""
+        floats = {name for name, (_, dtype) in self._inner.items() if dtype == TensorProto.FLOAT}
+        for roundings in _SHAKES:
+            shaken = _shaken(self._original.proto, floats, 1 + roundings * 2.0**-23)
+            variant = self._original.save("shaken.onnx", shaken)
+            yield dict(zip(self._outputs, self._original.run(feeds, variant), strict=True))
+
     def _step_matches(self, name: str, actual: RawResult, expected: Array) -> bool:
         node = self._inner[name][0] if name in self._inner else NodeProto()
         tolerance = self._roundings.tolerance(name)
@@ -157,6 +167,20 @@ def _stored(proto: ModelProto, values: list[str]) -> ModelProto:
                 node.output[place], kept = names.fresh(f"{name}_raw"), names.fresh(f"{name}_kept")
                 nodes.append(helper.make_node("Identity", [node.output[place]], [kept]))
                 nodes.append(helper.make_node("Identity", [kept], [name]))
+    replace_all(copy.graph.node, nodes)
+    return copy
+
+
+def _shaken(proto: ModelProto, values: set[str], factor: float) -> ModelProto:
+    """Multiply those of the values that a quantizer takes."""
+    copy, names = _copy(proto)
+    tensor = helper.make_tensor("", TensorProto.FLOAT, [], [factor])
+    nodes = [helper.make_node("Constant", [], [scale := names.fresh("shake")], value=tensor)]
+    for node in copy.graph.node:
+        if is_quantizer(node) and (name := node.input[0]) in values:
+            node.input[0] = names.fresh(f"{name}_shaken")
+            nodes.append(helper.make_node("Mul", [name, scale], node.input[:1]))
+        nodes.append(node)
     replace_all(copy.graph.node, nodes)
     return copy
 

@@ -256,11 +256,15 @@ class Validation:
     def _is_in_bounds(self, name: str, item: InputSet, actual: Array, expected: Array) -> bool:
         if is_near(actual, expected):
             return True
-        # One rounding may wipe out a value, as when a mask's -65504 is added to it.
+        if (error := self._compare(name, actual, expected).error) > np.abs(expected).max():
+            return False
         with suppress(OnnxImportError):
+            # One rounding may wipe out a value, as when a mask's -65504 is added to it.
             rounded = self._probes.with_every_rounding(item.feeds)[name]
-            is_bounded = self._compare(name, actual, expected).error <= np.abs(expected).max()
-            return bool(is_bounded) and self._compare(name, actual, rounded).matches
+            return self._compare(name, actual, rounded).matches or any(
+                error <= _CONDITIONING * self._compare(name, shaken[name], expected).error
+                for shaken in self._probes.with_shaken_quantizers(item.feeds)
+            )
         return False
 
     def _show_sets(self, sets: list[InputSet]) -> None:

@@ -15,9 +15,9 @@ from onnx_importer._infer.operators.broadcasting import ELEMENTWISE
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.arithmetic import exact_remainder
+from onnx_importer._ops.byte_products import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
 from onnx_importer._ops.long_sums import reduced_axes
-from onnx_importer._ops.matmul import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.reshape import VIEWS
 from onnx_importer._ops.vulkan import bindings, int64
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
