@@ -28,13 +28,15 @@ from onnx_importer._support.options import TARGET_NAMES
 # The first three have tests of their own flags. The rest make random numbers, or change no node.
 _APART = {"expand-functions", "fold-shapes", "dropout-by-mask", "random-seed", "random-by-hash"}
 RULES = [rule for rule in RULE_SET.rules if rule.id not in _APART and not rule.keeps_node]
-# Their conditions need larger operands than the samples have: see rules/test_fast_forms.py
-# and rules/test_decoder_steps.py.
+# Their conditions need larger operands than the samples have: see rules/test_fast_forms.py,
+# rules/test_decoder_steps.py and rules/test_byte_products.py.
 _FOR_LARGE_WEIGHTS = {
     "moe-by-tokens",
     "quantized-moe-by-tokens",
     "if-decoder-step",
     "matmul-in-bands",
+    "matmul-integer-signed",
+    "matmul-of-dequantized",
 }
 # ONNX Runtime has no kernel for the CPU: see rules/test_contrib.py.
 _UNREACHED = {

@@ -6,8 +6,11 @@ import numpy as np
 from onnx import defs
 
 from devtools.search import packs
+from devtools.search.draft import Draft
 from devtools.search.forms import make_form
 from devtools.search.recipes import NOT_DRAWN, RECIPES
+from devtools.search.recipes.speed import SPEED_RECIPES
+from onnx_importer import import_model
 from onnx_importer._backends.support import load_table
 from onnx_importer._ops import RULE_SET
 from onnx_importer._ops.functions import has_body
@@ -37,3 +40,15 @@ def test_each_form_of_a_pack_gets_its_own_verdict():
         verdicts = worker.call(packs.judge, [right, wrong, broken])
     outcomes = [verdicts[index].outcome for index in range(3)]
     assert outcomes == [packs.MATCHES, packs.WRONG, packs.NOT_COMPILED]
+
+
+def test_the_large_forms_reach_every_optimization():
+    reached = set()
+    for recipe in SPEED_RECIPES:
+        for seed in range(10):
+            draft = Draft(str(seed), recipe.domain, recipe.name)
+            result = import_model(draft.finish(recipe.build(draft)))
+            reached |= {item.code for item in result.diagnostics}
+    optimizations = {rule.id for rule in RULE_SET.rules if rule.slow}
+    # These take small operands too.
+    assert optimizations - reached <= {"dynamic-global-pool", "matmul-integer-in-floats"}

@@ -262,6 +262,16 @@ def test_a_rounding_that_onnxruntime_leaves_out_is_no_fault():
     assert result.passed
 
 
+def test_flips_may_spread_as_far_as_they_do_in_onnxruntime():
+    layer = """a# = Mul(x#, gain)  s# = Sin(a#)  q#, scale#, zero# = DynamicQuantizeLinear(s#)
+        x@ = DequantizeLinear(q#, scale#, zero#)\n"""
+    body = "".join(layer.replace("#", str(i)).replace("@", str(i + 1)) for i in range(5))
+    text = f"(float[N] x0) => (float[] y) {{ {body} y = Add(x5, lift) }}"
+    model = parse(text, gain=np.float32(9), lift=np.float32(1.5))
+    result = validate_model(model, inputs=[{"x0": floats(400_000)}])
+    assert result.passed, result.message
+
+
 def test_seeded_caches_with_two_names_have_one_length():
     text = """(float[1, S] x, float[1, T] mask, float[1, P] past_a, float[1, Q] past_b)
         => (float[] y) {

@@ -172,7 +172,7 @@ FORMS = [
     fourier(600, 2, "inverse = 1", given=[500, 700]),
     fourier(2 * 521, 2, rows="2"),
     fourier(128 * 1024, 2),
-    looping("any", 1, 63, 64, 65, 200),
+    looping("any", 1, 15, 16, 17, 256, 257, 700),
     looping(300),
     growing(1, 14, 100),
     both_ways(37, 5, 70, 131),

@@ -22,6 +22,7 @@ from devtools.search import packs
 from devtools.search.forms import Form, describe, draw_recipe, make_form, make_graph
 from devtools.search.packs import WRONG, Verdict
 from devtools.search.recipes import RECIPES
+from devtools.search.recipes.speed import SPEED_RECIPES
 from devtools.settings import SETTINGS, Setting
 from onnx_importer import ImportOptions, reduce_model
 from onnx_importer._support.errors import shorten
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--seed", type=int, default=0)
     add("--forms", metavar="N", type=int, default=0, help="draw so many single operators")
     add("--graphs", metavar="N", type=int, default=0, help="grow so many whole graphs")
+    add("--large", action="store_true", help="draw forms that are large enough to be optimized")
     add("--zoo", metavar="DIR", type=Path, help="start some graphs as excerpts of these models")
     add("--setting", choices=SETTINGS, default="default", help="the device, or IREE's flags")
     add("--disable-rule", metavar="ID", action="append", default=[], help="to try the search")
@@ -75,7 +77,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _makers(args: argparse.Namespace, options: ImportOptions) -> list[Callable[[], Form | None]]:
-    recipes = [recipe for recipe in RECIPES if re.search(args.only, recipe.name)]
+    recipes = [
+        recipe
+        for recipe in (SPEED_RECIPES if args.large else RECIPES)
+        if re.search(args.only, recipe.name)
+    ]
     sources = sorted(args.zoo.glob("*.onnx")) if args.zoo else []
     return [
         partial(make_graph, args.seed, index, sources, options)

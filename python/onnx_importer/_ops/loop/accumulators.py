@@ -33,7 +33,9 @@ class Rows:
         self.types = [self.initial[0].type]
 
     def append(self, state: Sequence[Tensor], piece: Tensor, index: Tensor) -> list[Tensor]:
-        return [self._b.op("ScatterND", state[0], index.reshape([1, 1]), piece.unsqueeze(0))]
+        """A ScatterND would make an index for each element."""
+        (rows,) = state
+        return [self._b.arange(rows.extent(0)).along(0, rows.rank).equals(index).where(piece, rows)]
 
     def result(self, state: Sequence[Tensor]) -> Tensor:
         return state[0]
@@ -46,12 +48,8 @@ class Growing:
     tensor starts with spare elements, so that it is never statically empty.
     """
 
-    def __init__(
-        self, b: Builder, sample: Tensor, axis: int | None = None, takes_rows: bool = False
-    ) -> None:
-        """With `takes_rows`, what is appended is several such pieces, joined already."""
+    def __init__(self, b: Builder, sample: Tensor, axis: int | None = None) -> None:
         self._b, self._axis = b, axis
-        self._stacks = axis is None and not takes_rows
         rest = [size for index, size in enumerate(sample.shape) if index != axis]
         self._static = [size if isinstance(size, int) else None for size in rest]
         self.initial = [b.const([0] * _SPARE, sample.dtype), b.const([0] * (len(rest) + 1))]
@@ -62,7 +60,7 @@ class Growing:
 
     def append(self, state: Sequence[Tensor], piece: Tensor, index: Tensor) -> list[Tensor]:
         flat, shape = state
-        rows = piece.unsqueeze(0) if self._stacks else piece.move_axis(self._axis or 0, 0)
+        rows = piece.unsqueeze(0) if self._axis is None else piece.move_axis(self._axis, 0)
         extents = rows.extents()
         grown = self._b.concat([flat, rows.reshape([product(extents)])], 0)
         return [grown, self._b.vector([shape.take(0, 0) + extents[0], *extents[1:]])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
@@ -11,7 +12,7 @@ from onnx_importer._ir.types import ValueType
 from onnx_importer._ops.loop.accumulators import Accumulator, Growing, Rows
 from onnx_importer._ops.loop.parts import FLAG_TYPE, LoopParts, Step, counted_loop, while_loop
 from onnx_importer._ops.sequence import elements
-from onnx_importer._rewrite import END, Builder, DeclinedError, Tensor, UnknownError
+from onnx_importer._rewrite import END, Builder, DeclinedError, Extent, Tensor, UnknownError
 
 
 class Collected(NamedTuple):
@@ -19,9 +20,7 @@ class Collected(NamedTuple):
     axis: int | None = None  # along which the pieces are concatenated, if they are not stacked
 
 
-# A back end copies all that a Loop carries in each iteration. So a long Loop is run in chunks, and
-# only the rows of one chunk are copied that often.
-_CHUNK, _LONG = 64, 256
+_CHUNK, _LONG = 16, 256  # iterations
 
 
 def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Tensor]:
@@ -30,7 +29,8 @@ def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Te
     prefixes = {position: elements(b, loop.initial[position]) for position in appended}
     collected = [*appended.values(), *map(Collected, loop.scanned)]
     initial, state_types = [loop.initial[i] for i in plain], [carried_types[i] for i in plain]
-    wanted = [*(loop.updated[i] for i in plain), *(item.piece for item in collected)]
+    pieces = [item.piece for item in collected]
+    wanted = [*(loop.updated[i] for i in plain), *pieces]
 
     def step(index: Tensor, state: list[Tensor]) -> list[Tensor]:
         return loop.run_body(index, loop.with_sequences(state), wanted)
@@ -48,20 +48,11 @@ def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Te
         condition, *new = loop.run_body(index, given, [loop.condition_out, *wanted])
         return [condition.scalar() & is_below_limit(index + 1), *new]
 
-    def in_chunks(trips: Tensor) -> list[Tensor]:
-        def chunk(index: Tensor, state: list[Tensor]) -> list[Tensor]:
-            start = index * _CHUNK
-            return run((trips - start).apply("Min", _CHUNK), state, lambda i, s: step(start + i, s))
-
-        joins = [Growing(b, item.piece, item.axis, takes_rows=True) for item in collected]
-        chunks = (trips + _CHUNK - 1) // _CHUNK
-        return _accumulating_loop(b, chunks, initial, state_types, joins, chunk)
-
     if b.device is not None:
-        if trips is None or not _is_chunked(loop, trips):
+        if trips is None or not _is_chunked(loop, trips, pieces):
             # Once its body is legal, more of its sizes may be static.
             raise DeclinedError("it gains nothing from chunks")
-        final = in_chunks(trips)
+        final = _in_chunks(b, trips, initial, state_types, pieces, step)
     elif trips is None:
         starts = is_below_limit(b.const(0))
         starts = starts if loop.condition is None else starts & loop.condition.scalar()
@@ -75,14 +66,53 @@ def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Te
     return [*(results[position] for position in sorted(results)), *joined[len(appended) :]]
 
 
-def _is_chunked(loop: LoopParts, trips: Tensor) -> bool:
-    """Only an innermost Loop is, so that the depth of nesting grows by one at most.
+def _is_chunked(loop: LoopParts, trips: Tensor, pieces: Sequence[Tensor]) -> bool:
+    """Only an innermost Loop is, so that the depth of nesting grows by two at most.
 
     Nor is one of dynamic sizes, since IREE can misplace a size that two nested loops share.
     """
     is_long = not trips.is_known or trips.as_int() > _LONG
-    is_static = all(item.is_static for item in (*loop.carried, *loop.scanned))
+    is_static = all(x.is_static for x in (*loop.carried, *pieces)) and all(
+        all(x.sizes) for x in pieces
+    )
     return is_long and is_static and not any(node.subgraphs for node in loop.body.nodes)
+
+
+def _in_chunks(
+    b: Builder,
+    trips: Tensor,
+    initial: list[Tensor],
+    state_types: list[ValueType],
+    pieces: Sequence[Tensor],
+    step: Step,
+) -> list[Tensor]:
+    """A back end copies all that a Loop carries in each iteration. So that is only a chunk's rows.
+
+    Where they stay in the cache, the chunks are collected in larger ones.
+    """
+    elements = sum(math.prod(x.sizes) for x in pieces)
+    levels = 2 if elements * _CHUNK**2 <= b.node.device.cached_floats else 1
+
+    def run_from(start: Extent, state: list[Tensor], level: int) -> list[Tensor]:
+        span = _CHUNK**level
+        count = (trips - start + (span - 1)) // span
+        samples = [b.full([*[_CHUNK] * level, *x.sizes], 0, x.dtype) for x in pieces]
+        accumulators: list[Accumulator]
+        if level == levels:
+            accumulators = [_accumulator(b, count, Collected(x)) for x in samples]
+        else:
+            count, accumulators = count.apply("Min", _CHUNK), [Rows(b, x, _CHUNK) for x in samples]
+
+        def chunk(index: Tensor, state: list[Tensor]) -> Sequence[Tensor]:
+            first = index * span + start
+            return run_from(first, state, level - 1) if level else step(first, state)
+
+        return _accumulating_loop(b, count, state, state_types, accumulators, chunk)
+
+    final = run_from(0, initial, levels)
+    chunks = zip(final[len(initial) :], pieces, strict=True)
+    rows = (x.reshape([x.extent(0) * _CHUNK**levels, *like.sizes]) for x, like in chunks)
+    return [*final[: len(initial)], *(x.slice(0, 0, trips) for x in rows)]
 
 
 def _accumulating_loop(
