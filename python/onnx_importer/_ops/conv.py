@@ -227,7 +227,10 @@ def _is_depthwise_or_cut(n: NodeView) -> bool:
 def _has_unlowered_groups(n: NodeView) -> bool:
     group = n.attr("group", 1)
     is_depthwise = n.x.shape[1] == n.y.shape[1] == group
-    return bool(group > 1 and (n.x.rank > 4 or not (n.x.is_static or is_depthwise)))
+    # A dynamic batch lowers too, but on a CPU the patches are twice as fast.
+    sizes = n.x.shape[n.builder.is_for_gpu and n.op_type == "Conv" :]
+    is_static = all(isinstance(size, int) for size in sizes)
+    return bool(group > 1 and (n.x.rank > 4 or not (is_static or is_depthwise)))
 
 
 def _is_plain_2d(n: NodeView) -> bool:

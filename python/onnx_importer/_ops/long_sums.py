@@ -18,7 +18,10 @@ from onnx_importer._rewrite.view import is_float
 
 # The deepest matrix products of language models stay below this, and their terms differ in sign.
 _MOST_PRODUCTS = 1 << 16
-_PASSING_ON = ("Cast", "Dropout", "Gather", "Identity", "Mul", "Reshape", "Where")
+# What may lie between an attention's Softmax and its product, by its share of a bounded search.
+_COPIES = ("Cast", "Dropout", "Flatten", "Gather", "Identity", "Reshape")
+_PASSING_ON = {**dict.fromkeys(_COPIES, 1), "Mul": 3, "Where": 3}
+_MOST_STEPS = 12
 
 # The most terms that are added one by one. Equal terms, the worst case, then lose about 2e-4.
 MOST_TERMS = 1 << 14
@@ -64,20 +67,24 @@ def _may_exceed(shape: Shape, axes: Sequence[int], most: int) -> bool:
     return count.high > most and sizes.by_name(count) not in map(sizes.by_name, others)
 
 
-def _weighs_values(x: Tensor, steps: int = 4) -> bool:
+def _weighs_values(x: Tensor, steps: int = _MOST_STEPS) -> bool:
     """Tell whether a Softmax is that of an attention, whose length is a model's context."""
     return steps > 0 and any(
         user.op_type == "MatMul"
-        or (user.op_type in _PASSING_ON and _weighs_values(user.y, steps - 1))
+        or (
+            user.op_type in _PASSING_ON
+            and _weighs_values(user.y, steps - _PASSING_ON[user.op_type])
+        )
         for user in filter(None, x.users)
     )
 
 
-def _is_softmax(x: Tensor, steps: int = 4) -> bool:
-    node = x.producer("Softmax", *_PASSING_ON) if steps else None
-    return node is not None and (
-        node.op_type == "Softmax" or any(_is_softmax(item, steps - 1) for item in node.operands)
-    )
+def _is_softmax(x: Tensor, steps: int = _MOST_STEPS) -> bool:
+    node = x.producer("Softmax", *_PASSING_ON) if steps > 0 else None
+    if node is None or node.op_type == "Softmax":
+        return node is not None
+    data = [node.x] if node.op_type in _COPIES else node.operands
+    return any(_is_softmax(item, steps - _PASSING_ON[node.op_type]) for item in data)
 
 
 def is_long_sum(n: NodeView) -> bool:

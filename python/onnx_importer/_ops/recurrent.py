@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from onnx import TensorProto as T
 
 from onnx_importer._ops.formulas.packed_product import is_large_matrix
-from onnx_importer._ops.loop.history import run_with_history
+from onnx_importer._ops.loop.history import run_with_history, stacked
 from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, InvalidNodeError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
@@ -86,6 +86,7 @@ class Products(NamedTuple):
     recurred: Callable[[Tensor], Tensor]
     hidden: int
     recurrence: Tensor | None = None  # the second matrix, of which a GRU may need a part
+    quantizes: bool = False  # the hidden state
 
 
 class Network(NamedTuple):
@@ -134,7 +135,8 @@ class Network(NamedTuple):
             runs.append(_Layer(self, index, functions).run(x, first, lengths, is_reversed))
         outputs, *finals = zip(*runs, strict=True)
         y = b.concat([output.unsqueeze(1) for output in outputs], 1)
-        return [y, *(b.concat([state.unsqueeze(0) for state in final], 0) for final in finals)]
+        # To write a state into a Concat's buffer, IREE may move a Loop ahead of what it reads.
+        return [y, *(stacked(b, final) for final in finals)]
 
 
 def _activations(node: NodeView, kind: str, settings: Settings) -> Iterator[Activation]:
@@ -192,7 +194,7 @@ class _Layer:
         # A Loop of static tensors runs in chunks, where the target has that optimization.
         is_static = isinstance(batch, int) and (isinstance(steps, int) or b.device is not None)
         # With a history, IREE misplaces the scalars of a step that quantizes its state.
-        if is_static or self._kind != b.node.op_type:
+        if is_static or self._products.quantizes:
             *finals, outputs = counted_loop(
                 b,
                 steps,

@@ -47,7 +47,7 @@ def run_with_history(
                 new = [is_live.where(*pair) for pair in zip(new, states, strict=True)]
             states, results = new, [*results, result]
         # Unless they are stacked first, each row computes the whole step again.
-        fresh, numbers = _stacked(b, [*states, *results]), b.arange(rows.extent(0))
+        fresh, numbers = stacked(b, [*states, *results]), b.arange(rows.extent(0))
         places = [*range(count), *(time + count for time in times)]
         for source, place in reversed([*enumerate(places)]):
             is_there = numbers.along(0, rows.rank).equals(place)
@@ -64,9 +64,9 @@ def _row(rows: Tensor, place: int) -> Tensor:
     return rows.slice(0, place, place + 1).reshape(rows.extents()[1:])
 
 
-def _stacked(b: Builder, parts: Sequence[Tensor]) -> Tensor:
+def stacked(b: Builder, parts: Sequence[Tensor]) -> Tensor:
     """In one kernel. Those of a Concat would be shared, and take their places to be aligned."""
-    places, result = b.arange(len(parts)).along(0, parts[0].rank + 1), parts[0]
+    places, result = b.arange(len(parts)).along(0, parts[0].rank + 1), parts[0].unsqueeze(0)
     for place, part in enumerate(parts[1:], 1):
         result = places.equals(place).where(part, result)
     return result

@@ -39,7 +39,9 @@ def dynamic_quantize_lstm(
     def products(index: int) -> recurrent.Products:
         sides = (w, w_scale, w_zero_point), (r, r_scale, r_zero_point)
         given, recurred = (tuple(item.take(index, 0) for item in side) for side in sides)
-        return recurrent.Products(partial(multiply, given), partial(multiply, recurred), r.size(1))
+        return recurrent.Products(
+            partial(multiply, given), partial(multiply, recurred), r.size(1), quantizes=True
+        )
 
     network = recurrent.Network(b, "LSTM", settings, products, bias, peepholes)
     return network.run(x, sequence_lens, [initial_h, initial_c], direction)
