@@ -267,6 +267,8 @@ def concat_of_data_slice(b: Builder, *parts: Tensor, axis: int) -> Results:
 
 def _ends_of_cuts(x: Tensor) -> Iterator[Dim]:
     """Yield where each part ends that is cut out of x in one piece, in elements."""
+    if not x.has_user("Gather", "Slice", "Split", *VIEWS):
+        return
     axis = next((axis for axis, size in enumerate(x.shape) if size != 1), None)
     for user in (user for user in x.users if user is not None and user.x.value is x.value):
         if user.op_type in VIEWS:
@@ -294,9 +296,11 @@ def _ends_along(n: NodeView, axis: int) -> Sequence[Dim]:
 
 def _may_be_read_early(n: NodeView) -> bool:
     """Tell whether a cut of the result ends just where the last operand begins."""
-    ends, axis = list(_ends_of_cuts(n.y)), n.y.axis(n.attr("axis", 1))
+    if not (ends := list(_ends_of_cuts(n.y))):
+        return False
+    axis = n.y.axis(n.attr("axis", 1))
     parts = [x for x in n.operands if x.shape[axis] != 0]
-    if not ends or len(parts) < 2 or any(size != 1 for size in n.y.shape[:axis]):
+    if len(parts) < 2 or any(size != 1 for size in n.y.shape[:axis]):
         return False
     # Sizes become scalars, and so does a single entry.
     if _is_of_sizes(n.y.value) and (

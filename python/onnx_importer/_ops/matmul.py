@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import TensorProto as T
 
+from onnx_importer._backends.targets import IREE
 from onnx_importer._ir import sizes
 from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ops.long_sums import is_deep_product
@@ -13,7 +14,7 @@ from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import decomposition
+from onnx_importer._rewrite.rules import decomposition, workaround
 from onnx_importer._rewrite.view import is_float, is_integer
 
 _MAX_UNROLLED_ORDER = 4
@@ -105,6 +106,29 @@ def _has_doubtful_bias(n: NodeView) -> bool:
 
 
 INTEGER_BATCHES = {"matmul-integer-batches": _has_dynamic_integer_batches}
+
+
+def _repeated_matrix(n: NodeView) -> Tensor | None:
+    """Return the one matrix that a MatMul's left side has for each batch."""
+    node = n.x.producer("Expand", "Tile")
+    if node is None or n.operand(1).rank != 2 or n.x.rank < 3 or n.x.is_static:
+        return None
+    is_same = node.x.shape[-2:] == n.x.shape[-2:] and all(size == 1 for size in node.x.shape[:-2])
+    return node.x if is_same else None
+
+
+@workaround(
+    op.MatMul,
+    when=lambda n: _repeated_matrix(n) is not None,
+    seen_in=IREE,
+    fails="for hip, a product cannot have a batch that neither operand has",
+)
+def matmul_of_repeated(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    matrix = _repeated_matrix(b.node)
+    assert matrix is not None
+    return (matrix @ right).expand([*left.extents()[:-1], right.extent(1)])
+
+
 _MATMUL_PARTS = INTEGER_BATCHES | {
     "matmul-vector-by-batch": _is_vector_by_batch,
     "deep-product": is_deep_product,
@@ -127,4 +151,5 @@ RULES = [
     gemm_bias_apart,
     det_by_elimination,
     gemm_as_matmul,
+    matmul_of_repeated,
 ]

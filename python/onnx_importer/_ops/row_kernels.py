@@ -59,9 +59,13 @@ def _fused_sides(n: NodeView) -> tuple[bool, bool]:
         return False, False
     users = list(_readers(n.y))
     is_reduced_again = len(users) > 1 and any(x and x.startswith(("Arg", "Reduce")) for x in users)
-    if all(isinstance(size, int) for size in n.x.shape[1:]):
-        return _is_fusable(n.x) and len(list(_readers(n.x))) > 1, is_reduced_again
-    return _is_fusable(n.x), is_reduced_again or any(user in _FUSED for user in users)
+    has_static_items = all(isinstance(size, int) for size in n.x.shape[1:])
+    has_static_rows = n.x.axis(n.attr("axis", -1)) == n.x.rank - 1 and isinstance(
+        n.x.shape[-1], int
+    )
+    may_take_in = (has_static_items or has_static_rows) and len(list(_readers(n.x))) == 1
+    is_fused_out = not has_static_items and any(user in _FUSED for user in users)
+    return not may_take_in and _is_fusable(n.x), is_reduced_again or is_fused_out
 
 
 @workaround(
@@ -93,7 +97,9 @@ def _is_square(n: NodeView) -> bool:
 
 def _normalizers(x: Tensor) -> tuple[int, bool]:
     """Count the users that normalize x, and tell whether they centre it. Exporters spell it out."""
-    users = list(filter(None, x.users)) if len(x.value.uses) <= _MOST_USERS else []
+    if len(x.value.uses) > _MOST_USERS or not x.has_user(*_NORMALIZATIONS, "Mul", "Pow", "Sub"):
+        return 0, False
+    users = list(filter(None, x.users))
     if any(user.op_type in _NORMALIZATIONS and user.x.value is x.value for user in users):
         return 1, True
     if any(map(_is_mean_of_rows, users)) and any(user.op_type == "Sub" for user in users):
@@ -136,7 +142,7 @@ _ON_STACK: dict[str, Any] = {
     op.Mul,
     op.Transpose,
     op.Where,
-    when=lambda n: _dynamic_sizes(n.y) > 1 and _is_kept_on_stack(n.y),
+    when=lambda n: _dynamic_sizes(y := n.y) > 1 and _is_kept_on_stack(y),
     **_ON_STACK,
 )
 def normalized_operand_apart(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:

@@ -141,7 +141,7 @@ def scatter_before_padding(b: Builder, *operands: Tensor, **attributes: Any) -> 
 def non_zero_shared_data(b: Builder, x: Tensor) -> Results:
     """The lowering scatters into zeros of the operand's size, which so depends on its values."""
     axis = next(i for i, size in enumerate(x.shape) if not isinstance(size, int))
-    never, _ = _never_true(x)
+    never, _ = _never_true(x.slice(axis, 0, 1))  # a GPU cannot sum the whole with its producer
     return b.same_op(x.slice(axis, 0, b.as_tensor(x.extent(axis)) - never.cast(T.INT64)))
 
 

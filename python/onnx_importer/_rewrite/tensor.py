@@ -164,6 +164,9 @@ class Tensor:
         """The nodes that read it. None stands for a graph that returns it."""
         return [self._builder.view(u) if isinstance(u, Node) else None for u in self.value.uses]
 
+    def has_user(self, *op_types: str) -> bool:
+        return any(isinstance(use, Node) and use.op_type in op_types for use in self.value.uses)
+
     def vouched(self) -> Tensor:
         """Spare its node the guard against run-time values, such as a negative count."""
         self.value.is_vouched = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from onnx import TensorProto
@@ -56,6 +57,7 @@ def _computed_size(entry: Expression, old: Shape | None, axis: int) -> Dim:
     return sizes.unless_zero(entry, known(old[axis]))
 
 
+@lru_cache(maxsize=1024)
 def may_copy(entry: Expression, old: Shape, axis: int) -> bool:
     """Tell whether an entry of a Reshape's shape may be 0 where the operand's size is not."""
     if axis >= len(old) or sizes.equal(entry, 0) is False:
