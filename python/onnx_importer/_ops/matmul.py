@@ -108,25 +108,21 @@ def _has_doubtful_bias(n: NodeView) -> bool:
 INTEGER_BATCHES = {"matmul-integer-batches": _has_dynamic_integer_batches}
 
 
-def _repeated_matrix(n: NodeView) -> Tensor | None:
-    """Return the one matrix that a MatMul's left side has for each batch."""
+def _repeats_one_matrix(n: NodeView) -> bool:
+    if n.operand(1).rank != 2 or n.x.rank < 3 or n.x.is_static:
+        return False
     node = n.x.producer("Expand", "Tile")
-    if node is None or n.operand(1).rank != 2 or n.x.rank < 3 or n.x.is_static:
-        return None
-    is_same = node.x.shape[-2:] == n.x.shape[-2:] and all(size == 1 for size in node.x.shape[:-2])
-    return node.x if is_same else None
+    return node is not None and all(size == 1 for size in node.x.shape[:-2])
 
 
 @workaround(
     op.MatMul,
-    when=lambda n: _repeated_matrix(n) is not None,
+    when=_repeats_one_matrix,
     seen_in=IREE,
     fails="for hip, a product cannot have a batch that neither operand has",
 )
 def matmul_of_repeated(b: Builder, left: Tensor, right: Tensor) -> Tensor:
-    matrix = _repeated_matrix(b.node)
-    assert matrix is not None
-    return (matrix @ right).expand([*left.extents()[:-1], right.extent(1)])
+    return left.gathered() @ right
 
 
 _MATMUL_PARTS = INTEGER_BATCHES | {
