@@ -46,8 +46,17 @@ def seeded(model, accepts=None, **options):
     return [item.feeds for item in seeded_sets(imported(model, **options), run)]
 
 
+def test_each_size_also_exceeds_the_share_of_one_worker():
+    sets = seeded(parse("(float[M, N] x) => (float[] y) { y = Neg(x) }"))
+    assert {tuple(size > 64 for size in feeds["x"].shape) for feeds in sets} == {
+        (False, False),
+        (True, False),
+        (False, True),
+    }
+
+
 def test_a_decoder_gets_its_first_step_its_next_and_padding():
-    sets, sizes = seeded(parse(DECODER, table=floats(40, 6))), []
+    sets, sizes = seeded(parse(DECODER, table=floats(99, 6))), []
     for feeds in sets:
         (batch, length), (_, past, width) = feeds["input_ids"].shape, feeds["past_key"].shape
         assert (width, feeds["attention_mask"].shape) == (6, (batch, past + length))

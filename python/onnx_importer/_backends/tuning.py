@@ -13,7 +13,6 @@ from onnx_importer._backends.targets import Device, find_target
 from onnx_importer._ir import types
 from onnx_importer._ir.model import Model
 from onnx_importer._ir.nodes import Node
-from onnx_importer._ir.tensors.weights import byte_count
 from onnx_importer._support.options import ImportOptions
 
 # --iree-opt-data-tiling is no faster, and fails for an attention whose batch is dynamic.
@@ -32,8 +31,7 @@ def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> l
         return []
     if any(map(_OTHER_SETTING.search, given)) or model.has_kv_cache:  # one row gains nothing
         return []
-    tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
-    if sum(map(byte_count, tensors)) > _MOST_TILED_BYTES:
+    if model.constant_bytes > _MOST_TILED_BYTES:
         return []
     products = [node for node in model.graph.walk() if _MULTIPLYING.search(node.op_type)]
     large = [node for node in products if _has_large_matrix(node, device)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from onnx_importer._ir.budget import Budget
 from onnx_importer._ir.nodes import Graph, Value
 from onnx_importer._ir.proto.model_file import ModelFile
+from onnx_importer._ir.tensors.weights import byte_count
 from onnx_importer._ir.types import ValueType
 
 
@@ -29,6 +30,11 @@ class Model:
         )
         inputs = set(self.graph.inputs)
         self.has_kv_cache = any(appends_to_cache(g, inputs) for g in (self.graph, *branches))
+
+    @property
+    def constant_bytes(self) -> int:
+        tensors = (value.tensor for value in self.graph.values() if value.tensor is not None)
+        return sum(map(byte_count, tensors))
 
     @property
     def opset(self) -> int:

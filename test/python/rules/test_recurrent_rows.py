@@ -52,6 +52,24 @@ def test_numbers(kind, optimize):
     assert_matches(model, *feeds, atol=1e-4, optimize=optimize)
 
 
+def test_a_kernel_that_reads_two_layers_computes_all_of_its_result():
+    text = """(float[T, B, 16] x) => (float[] y) {
+        a = GRU<hidden_size = 16>(x, w, r)
+        b = GRU<hidden_size = 16, direction = "reverse">(x, r, w)
+        y = Add(a, b)
+    }"""
+    model = parse(text, w=floats(1, 48, 16) / 4, r=floats(1, 48, 16, seed=1) / 4)
+    assert_matches(model, *({"x": floats(*sizes, 16)} for sizes in [(150, 3), (3, 150), (150, 70)]))
+
+
+def test_both_directions_of_a_large_layer_with_a_static_length():
+    text = """(float[5, B, 8] x) => (float[] y, float[] h) {
+        y, h = LSTM<hidden_size = 128, direction = "bidirectional">(x, w, r)
+    }"""
+    model = parse(text, w=floats(2, 512, 8) / 9, r=floats(2, 512, 128) / 20)
+    assert_matches(model, *({"x": floats(5, batch, 8)} for batch in (1, 3, 70)))
+
+
 def test_a_quantized_layer_of_dynamic_size():
     text = """(float[T, B, 3] x, float[2, 16] b, int8[2, 3, 8] w, int8[2, 2, 8] r)
         => (float[] y, float[] h, float[] c) {

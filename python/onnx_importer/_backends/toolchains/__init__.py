@@ -9,7 +9,6 @@ from onnx_importer._backends.targets import TARGETS
 from onnx_importer._backends.toolchains import iree, torch_mlir
 from onnx_importer._backends.toolchains.process import CompileError
 from onnx_importer._ir.model import Model
-from onnx_importer._ir.tensors.weights import byte_count
 
 __all__ = [
     "BASE_SECONDS",
@@ -28,9 +27,8 @@ def time_allowed(model: Model, timeout: float | None) -> float:
     """Return the seconds after which a compile or a run has hung, unless the user has said."""
     if timeout is not None:
         return timeout
-    tensors = (value.tensor for value in model.graph.values() if value.tensor is not None)
     nodes = sum(1 for _ in model.graph.walk())
-    return BASE_SECONDS + time_for_size(nodes, sum(map(byte_count, tensors)))
+    return BASE_SECONDS + time_for_size(nodes, model.constant_bytes)
 
 
 def time_for_size(nodes: int, weight_bytes: int) -> float:

@@ -20,6 +20,8 @@ from onnx_importer._support.errors import OnnxImportError, listing, printable, s
 _MAX_ELEMENTS = 1 << 24
 _MAX_SPLITS = 24  # tries at telling equal sizes apart
 _REDRAWS = 8
+# IREE gives a kernel's workers up to 64 indices of an axis each, and may start too few of them.
+_LONG_SIZES, _MAX_LONG_ELEMENTS, _MAX_BYTES_FOR_LONG = (67, 96), 1 << 20, 10**9
 _MAX_ALONE = 8  # sizes, and flags, that get a set of their own
 # So few values may miss a fault by chance, so each kind of them is drawn several times.
 _FEW_ELEMENTS, _DRAWS_OF_FEW = 64, 6
@@ -45,6 +47,8 @@ def seeded_sets(model: Model, run: Run, seed: int = 0) -> list[InputSet]:
     search.vary_sizes()
     search.vary_flags()
     search.vary_values()
+    if model.constant_bytes <= _MAX_BYTES_FOR_LONG:
+        search.lengthen()
     return search.sets()
 
 
@@ -86,6 +90,13 @@ class _Search:
             for size in (1, base[group[0]] + 1 + base[group[0]] % 2):
                 if not any(_is_like(sample.choice[group[0]], size) for sample in self._kept):
                     self._keep([s.choice | dict.fromkeys(group, size) for s in self._kept])
+
+    def lengthen(self) -> None:
+        base = self._base.choice
+        for group in self._groups[:_MAX_ALONE]:
+            if all(sample.choice[group[0]] < _LONG_SIZES[0] for sample in self._kept):
+                choices = (base | dict.fromkeys(group, size) for size in _LONG_SIZES)
+                self._keep(x for x in choices if self._elements(x) <= _MAX_LONG_ELEMENTS)
 
     def vary_flags(self) -> None:
         flags, base = [item.name for item in self._inputs if item.is_flag], self._base.choice

@@ -56,6 +56,8 @@ def run_with_history(
 
     trips = (length + (unrolled - 1)) // unrolled if unrolled > 1 else length
     (rows,) = counted_loop(b, trips, [blank], [blank.type], iteration)
+    # IREE learns a Loop's sizes late, and miscounts a kernel's work if two then prove to be equal.
+    rows = rows.reshape(blank.extents())
     return [*states_in(rows, length < 1), rows.slice(0, count)]
 
 
