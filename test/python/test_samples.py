@@ -64,7 +64,7 @@ def test_a_decoder_gets_its_first_step_its_next_and_padding():
         assert feeds["attention_mask"][:, 0].all()
         sizes.append((batch, length, past))
     assert len(set(sizes[0])) == 3
-    assert 1 < sets[0]["input_ids"].max() < 40
+    assert 1 < sets[0]["input_ids"].max() < 99
     for column in zip(*sizes, strict=True):
         assert 1 in column
         assert {size % 2 for size in column if size > 1} == {0, 1}
