@@ -68,10 +68,25 @@ def compile_import(
             compile_module(options.target, module, binary, timeout, [*flags, *further])
 
     with report.stage("compile"):
-        if faster := speed_flags(imported.model, options, given):
+        if checks.picks_flags and (faster := speed_flags(imported.model, options, given)):
             with suppress(CompileError):  # an optimization must not cost a model that works
                 return attempt(*faster)
         return attempt()
+
+
+def with_settled_flags(
+    imported: Imported, options: ImportOptions, checks: Checks, binary: Path
+) -> Checks:
+    """Return checks that give any model the flags with which this one's compile would end."""
+    plain = replace(checks, picks_flags=False)
+    if not (faster := speed_flags(imported.model, options, checks.iree_flags)):
+        return plain
+    tuned = replace(plain, iree_flags=[*checks.iree_flags, *faster])
+    try:
+        compile_import(imported, options, tuned, binary)
+    except OnnxImportError as error:
+        return plain if isinstance(error, CompileError) else tuned
+    return tuned
 
 
 def compile_or_blame(

@@ -7,7 +7,7 @@ import pytest
 
 from models import floats, parse
 from numeric import onnxruntime_outputs
-from onnx_importer import ImportOptions, backend
+from onnx_importer import ImportOptions, backend, reduce_model
 from onnx_importer._backends.tuning import DATA_TILING
 from onnx_importer._check.validate.comparison import compare
 
@@ -70,12 +70,13 @@ def test_a_row_of_dynamic_length_keeps_its_length(product):
     assert_right(model, prepared, 1, 21)
 
 
-def test_a_module_that_cannot_be_tiled_still_compiles():
+def test_a_module_that_cannot_be_tiled_still_compiles(work):
     masked = "t = Transpose<perm = [0, 2, 1]>(mask)  c = Greater(mask, t)  y = Where(c, s, mask)"
     model = model_of(f"{SCORES}  {masked}", "1, 5", ", float[1, 5, 5] mask")
     prepared = backend.prepare(model)
     assert commands(prepared) == [True, False]
     assert_right(model, prepared, 1)
+    assert reduce_model(model, "least.onnx").files == ()
 
 
 @pytest.mark.parametrize("batch", ["", "2, ", "B, "])

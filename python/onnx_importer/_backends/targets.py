@@ -72,6 +72,11 @@ class Target:
         return self.name not in ("tosa", "stablehlo")
 
     @property
+    def least_result_bits(self) -> int:
+        """Vulkan cannot return bytes of a computed size."""
+        return 16 if self.name == "iree-vulkan" else 0
+
+    @property
     def includes_iree(self) -> bool:
         return "iree" in self.backends
 

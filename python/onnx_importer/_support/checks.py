@@ -22,3 +22,4 @@ class Checks:
     progress: Callable[[str], None] | None = None  # hears of each step that takes long
     seed: int = 0
     tensor_dir: StrPath | None = None  # for the inputs, and both sides' outputs
+    picks_flags: bool = True  # for speed, beside those of the user

@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 from onnx_importer._backends.toolchains import time_allowed
-from onnx_importer._backends.tuning import speed_flags
 from onnx_importer._check.reduce.case import Case
 from onnx_importer._check.reduce.files import Files
 from onnx_importer._check.reduce.judge import Failure, Judge, TimeIsUpError
@@ -22,6 +21,7 @@ from onnx_importer._check.validate.input_sets import InputSet, separate_sets
 from onnx_importer._check.validate.original import INPUTS_REMEDY, Original
 from onnx_importer._check.validate.runner import restated
 from onnx_importer._check.validate.validation import nothing_compared
+from onnx_importer._compile import with_settled_flags
 from onnx_importer._ir.proto.graphs import operator_name
 from onnx_importer._ir.tensors.arrays import Array
 from onnx_importer._pipeline import Imported
@@ -64,10 +64,9 @@ def reduce(
     time_limit: float | None,
     listener: Listener,
 ) -> ReductionResult:
-    # Every smaller model gets the flags of the whole, whatever the size of its own weights.
-    faster = speed_flags(imported.model, options, checks.iree_flags)
-    checks = dataclasses.replace(checks, iree_flags=[*checks.iree_flags, *faster])
     with scratch_directory(options, imported.report) as directory:
+        # Every smaller model gets the flags of the whole, whatever the size of its own weights.
+        checks = with_settled_flags(imported, options, checks, directory / "whole.vmfb")
         store = Store(directory)
         with closing(Judge(options, store, checks, time_limit)) as judge:
             sets = _input_sets(source, imported, options, checks, directory)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_importer._backends.targets import find_target
 from onnx_importer._backends.toolchains.iree import RawResult
 from onnx_importer._check.validate.bodies import BODY_OWNERS, Body
 from onnx_importer._check.validate.comparison import compare
@@ -57,8 +58,8 @@ class Probes:
         self._imports: dict[tuple[str, ...], Imported] = {}
 
     def first_divergence(self, feeds: dict[str, Array], depth: int = 0) -> str | None:
-        # Vulkan cannot return bytes of a computed size. A fault in those shows in their users.
-        least_bits = 16 if self._original.options.target == "iree-vulkan" else 0
+        # A fault in a value that cannot be returned shows in its users.
+        least_bits = find_target(self._original.options).least_result_bits
         probed = {n: node for n, (node, d) in self._inner.items() if DTYPES[d].bits >= least_bits}
         further = [name for name in probed if name not in self._outputs]
         actual = self._actual(further, feeds)
