@@ -133,7 +133,7 @@ class _Packing:
             if self._has_limbs(position):
                 whole = flat.cast(T.INT64)
                 limbs = whole.apply("Mod", _LIMB**2), whole.apply("Mod", _LIMB)
-                parts += [limbs[1], limbs[0] / _LIMB, (whole - limbs[0]) / _LIMB**2]
+                parts += [limbs[1], *self._upper_limbs(whole, *limbs)]
             else:
                 parts.append(flat)
         aligned = map(self._padded, parts[:-1])
@@ -175,6 +175,15 @@ class _Packing:
                 parts = [(high * _LIMB + middle) * _LIMB + low]
             found[position] = parts[0].cast(first.dtype)
         return [found[position] for position in sorted(found)]
+
+    def _upper_limbs(self, whole: Tensor, lower_two: Tensor, lowest: Tensor) -> list[Tensor]:
+        if not self._b.is_for_gpu:
+            return [lower_two / _LIMB, (whole - lower_two) / _LIMB**2]
+        # Which may not divide int64. A float holds these multiples exactly.
+        middle, high = (
+            (a - b).cast(self.dtype) for a, b in ((lower_two, lowest), (whole, lower_two))
+        )
+        return [middle * (1 / _LIMB), high * (1 / _LIMB**2)]
 
     def _padded(self, part: Tensor) -> Tensor:
         return part.apply("Pad", self._b.vector([0, _rounded_up(part.extent(0)) - part.extent(0)]))

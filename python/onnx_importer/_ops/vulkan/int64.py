@@ -67,8 +67,13 @@ def vulkan_int64_constant(b: Builder, *operands: Tensor | None, **attributes: An
 def vulkan_int64_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: Any) -> Tensor:
     """Sizes are divided on the host."""
     if b.node.y.is_single and are_sizes([x, divisor]):
-        quotient: Tensor = b.same_op(*(v.entry(0) if v.rank else v for v in (x, divisor)))[0]
+        scalars = (v.entry(0) if v.rank else v for v in (x, divisor))
+        quotient: Tensor = b.same_op(
+            *(on_host(b, v) if _is_from_kernel(v) else v for v in scalars)
+        )[0]
         return on_host(b, quotient).unsqueeze(*range(b.node.y.rank))
+    if b.node.op_type == "Mod" and not b.node.attr("fmod", 0) and _is_power_of_two(divisor):
+        return x.apply("BitwiseAnd", divisor - 1)
     for operand in (x, divisor):
         if not _is_index(operand):
             is_cut = ~operand.cast(T.INT32).opaque().cast(T.INT64).equals(operand)
@@ -76,6 +81,18 @@ def vulkan_int64_division(b: Builder, x: Tensor, divisor: Tensor, **attributes: 
             b.assert_equal(count.cast(T.INT64), 0, "Vulkan divides only what 32 bits hold")
     narrow: Tensor = b.same_op(x.cast(T.INT32).opaque(), divisor.cast(T.INT32))[0]
     return narrow.cast(T.INT64)
+
+
+def _is_power_of_two(x: Tensor) -> bool:
+    return x.is_known and all(number > 0 and number.bit_count() == 1 for number in x.ints())
+
+
+def _is_from_kernel(size: Tensor, steps: int = 8) -> bool:
+    """torch-mlir keeps arithmetic on int64 on the host, but not what has been through int32."""
+    node = size.producer(*SCALARIZED) if steps and not size.is_known else None
+    return node is not None and any(
+        x.dtype == T.INT32 or _is_from_kernel(x, steps - 1) for x in node.operands
+    )
 
 
 def _is_index(x: Tensor, steps: int = 8) -> bool:
