@@ -11,7 +11,7 @@ from devtools.bench.gpu import count_launches
 from devtools.settings import SETTINGS
 from devtools.support.main import source_digest
 from models import floats, parse, write
-from numeric import assert_outputs, onnxruntime_outputs
+from numeric import assert_outputs, iree_outputs, onnxruntime_outputs
 from onnx_importer import ImportOptions, compile_model, import_model, validate_model
 from onnx_importer._backends.toolchains import iree
 
@@ -146,3 +146,40 @@ def test_vulkan_gives_each_call_its_own_sizes(work):
         print([model.run([x, np.array([n, 5 - n])])[1][0, 0].item() for n in (2, 1, 4)])
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[4, 2, 8]\n"
+
+
+def test_vulkan_carries_int64_beside_floats_and_divides_sizes_from_int32():
+    if not SETTINGS["iree-vulkan"].runs:
+        pytest.skip("there is no Vulkan device")
+    text = """(float[N, 6] x, int64[N] k, int64 n) => (float[] a, int64[] b, float[] flat) {
+        a, b = Loop(n, "", x, k) <body = body (int64 i, bool c, float[] s, int64[] t)
+            => (bool d, float[] u, int64[] v) { d = Identity(c)  u = Tanh(s)  v = Sub(t, i) }>
+        sizes = Shape(x)  narrow = Cast<to = 6>(sizes)  count = ReduceProd(narrow)
+        shape = Cast<to = 7>(count)  flat = Reshape(x, shape)
+    }"""
+    numbers = np.int64([0, -1, 2**22, -(2**44) - 1, 2**52 + 12345, 2**63 - 1, 9 - 2**63])
+    inputs = [{"x": floats(7, 6), "k": numbers, "n": np.array(n)} for n in (0, 3)]
+    result = validate_model(parse(text, 17), ImportOptions(target="iree-vulkan"), inputs=inputs)
+    assert result.passed, result.message
+
+
+@pytest.mark.parametrize("target", ["iree-cuda", "iree-hip", "iree-vulkan"])
+@pytest.mark.sampled(1)
+def test_a_gpu_keeps_a_grouped_conv_with_a_dynamic_batch(target, work):
+    text = "(float[B, 32, 28, 28] x) => (float[] y) { y = Conv<group = 4, strides = [2, 2]>(x, w) }"
+    model, options = parse(text, w=floats(64, 8, 3, 3)), ImportOptions(target=target)
+    result = import_model(model, options)
+    assert "conv-by-patches" not in [item.code for item in result.diagnostics]
+    compile_model(model, "model.vmfb", options)
+    feeds = {"x": floats(3, 32, 28, 28)}
+    assert_outputs(iree_outputs(result, feeds), onnxruntime_outputs(model, feeds))
+
+
+def test_an_attention_stays_whole_behind_the_reshapes_that_keep_it_apart():
+    text = """(float[B, 4, S, T] x, float[B, 1, S, T] mask, float[B, 4, T, 8] v) => (float[] y) {
+        masked = Add(x, mask)  p = Softmax(masked)  q = Cast<to = 1>(p)  r = Cast<to = 1>(q)
+        y = MatMul(r, v)
+    }"""
+    codes = {item.code for item in import_model(parse(text)).diagnostics}
+    assert "softmax-apart" in codes
+    assert not codes & {"matmul-in-blocks", "softmax-by-reductions"}
