@@ -22,6 +22,7 @@ class Cloner:
     def value(self, original: Value) -> Value:
         copy = self.copies[original] = Value(self._rename(original.name))
         copy.declared, copy.is_weight = original.declared, original.is_weight
+        copy.stored = original.stored
         copy.is_vouched, copy.is_opaque = original.is_vouched, original.is_opaque
         if original.promised is not None:
             # The copy may run in another scope, in which those symbols mean something else.

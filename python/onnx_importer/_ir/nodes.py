@@ -29,7 +29,7 @@ class Value:
 
     __slots__ = (
         "contents", "declared", "is_opaque", "is_vouched", "is_weight", "name", "producer",
-        "promised", "symbols", "tensor", "type", "uses",
+        "promised", "stored", "symbols", "tensor", "type", "uses",
     )  # fmt: skip
 
     def __init__(self, name: str, value_type: ValueType = UNKNOWN) -> None:
@@ -39,6 +39,7 @@ class Value:
         self.uses: dict[Node | Graph, None] = {}  # an ordered set; a graph uses its results
         self.tensor: TensorProto | None = None  # of an initializer or a Constant node
         self.is_weight = False  # the tensor is the file's own, so it may become a parameter
+        self.stored: TensorProto | None = None  # the file's own, if the module reads it otherwise
         self.is_vouched = False  # see Tensor.vouched
         self.is_opaque = False  # see Tensor.opaque
         self.declared: ValueType | None = None  # what the file claims

@@ -220,6 +220,12 @@ class Builder:
         """Return a 4-bit constant's bytes, unread. As a parameter they have the same key."""
         return self._same_weight(tensor, TensorProto.UINT8, dims)
 
+    def packed_words(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
+        """Return a constant of bytes as uint16, unread. A parameter file still has the bytes."""
+        words = self._same_weight(tensor, TensorProto.UINT16, dims)
+        words.value.stored = tensor.value.tensor
+        return words
+
     def reshaped(self, tensor: Tensor, dims: Sequence[int]) -> Tensor:
         """An inline constant is one again, which spares the compiler a copy of it."""
         source = tensor.source

@@ -1,10 +1,12 @@
 """The forms that only large operands get."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
+from safetensors.numpy import load_file
 
 from models import operators, parse
 from numeric import assert_form, assert_matches, evaluator_outputs, form, random_feeds
@@ -228,3 +230,39 @@ def test_blocked_weights_stay_packed(model, feeds, externalize_params):
     atol = 1e-2 if feeds[0]["x"].dtype == np.float16 else 1e-4
     result = assert_matches(model, *feeds, atol=atol, externalize_params=externalize_params)
     assert "matmul-blocked-weights" in [item.code for item in result.diagnostics]
+
+
+def tied_table():
+    text = """(int64[B, L] tokens) => (float[] y) {
+        rows = Constant<value_ints = [300, 128]>()
+        table = Reshape(w, rows)
+        x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, tokens, s)
+        y = com.microsoft.MatMulNBits<K = 256, N = 300, bits = 4, block_size = 32>(x, w, s)
+    }"""
+    return parse(text, w=RNG.integers(0, 256, (300, 8, 16), np.uint8), s=floats(300, 8) / 64)
+
+
+@pytest.mark.parametrize("externalize_params", [False, True])
+def test_a_tied_table_is_read_as_words_only_where_that_copies_nothing(externalize_params):
+    feeds = [{"tokens": np.array(tokens)} for tokens in ([[7]], [[0, 299], [5, 5]])]
+    result = assert_matches(tied_table(), *feeds, atol=1e-4, externalize_params=externalize_params)
+    assert ("ui16" in str(result.module)) == externalize_params
+
+
+def test_a_parameter_file_has_bytes_and_not_words(tmp_path):
+    text, opset, constants, *_ = packed(4).values[0]
+    codes, file = constants["w"], tmp_path / "weights.safetensors"
+    options = ImportOptions(externalize_params=True, num_elements_threshold=codes.size)
+    result = import_model(parse(text, opset, **constants), options)
+    result.save(tmp_path / "model.mlir", parameters=file)
+    assert "ui16" in (tmp_path / "model.mlir").read_text()
+    np.testing.assert_array_equal(load_file(file)["w"], codes, strict=True)
+
+
+def test_a_module_in_memory_has_a_weight_in_two_shapes(tmp_path):
+    text = """(float[1, 64, 8, 8] x, float[1, 64, H, W] z) => (float[] a, float[] b) {
+        a = Conv(x, w)  b = Conv(z, w)
+    }"""
+    result = import_model(parse(text, w=floats(64, 64, 3, 3)))
+    constants = re.findall(r"dense_resource<w\w*> : tensor<(\w+)xf32>", str(result.module))
+    assert sorted(constants) == ["64x576", "64x64x3x3"]

@@ -18,7 +18,7 @@ from onnx_importer._rewrite import Builder, Tensor, is_number, product
 class PackedMatrix(NamedTuple):
     """Or a stack of them, with further axes in front."""
 
-    codes: Tensor  # uint8 [outputs, blocks, bytes]
+    codes: Tensor  # uint8 or uint16 [outputs, blocks, words]
     bits: int
     scales: Tensor  # [outputs, blocks]
     centre: Tensor  # float [outputs, blocks], or a scalar
@@ -26,7 +26,7 @@ class PackedMatrix(NamedTuple):
 
     @property
     def shifts(self) -> range:
-        return range(0, 8, self.bits)
+        return range(0, 16 if self.codes.dtype == T.UINT16 else 8, self.bits)
 
     @property
     def inputs(self) -> int:
@@ -80,21 +80,22 @@ def with_one_row(row: Tensor, matrix: PackedMatrix) -> Tensor:
         (field(matrix.codes, matrix, shift) - centre) * by_field.take(index, -1)
         for index, shift in enumerate(matrix.shifts)
     ]
-    # With the blocks first, the second sum is vectorized over the outputs.
-    sums = sum(terms[1:], terms[0]).move_axis(-2, -3).reduce("Sum", [-1], keep=False)
-    scaled = sums * matrix.scales.cast(T.FLOAT).move_axis(-1, -2)
-    return scaled.reduce("Sum", [-2]).cast(row.dtype)
+    # The matrix is read in the order of memory: a decoder's is never in the cache.
+    sums = sum(terms[1:], terms[0]).reduce("Sum", [-1], keep=False)
+    scaled = sums * matrix.scales.cast(T.FLOAT)
+    return scaled.reduce("Sum", [-1], keep=False).unsqueeze(-2).cast(row.dtype)
 
 
 def field(codes: Tensor, matrix: PackedMatrix, shift: int | list[list[int]]) -> Tensor:
-    """Return one field of each of the matrix's bytes, as a float."""
-    if matrix.bits == 8:
+    """Return one field of each of the matrix's words, as a float."""
+    if len(matrix.shifts) == 1:
         return codes.cast(T.FLOAT)
     lowest_bit, half = 2 ** np.array(shift), 2 ** (matrix.bits - 1)
     masked = codes.cast(T.INT32).apply("BitwiseAnd", lowest_bit * (2 * half - 1))
     if matrix.is_signed:
         masked = masked.apply("BitwiseXor", lowest_bit * half) - lowest_bit * half
-    return masked.cast(T.FLOAT).apply("Mul", 1 / lowest_bit)
+    whole = masked.cast(T.FLOAT)
+    return whole if shift == 0 else whole.apply("Mul", 1 / lowest_bit)
 
 
 def is_large_matrix(b: Builder, elements: int) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto as T
 
-from onnx_importer._ops.formulas.packed_product import PackedMatrix, packed_product
+from onnx_importer._ops.formulas.packed_product import PackedMatrix, is_large_matrix, packed_product
 from onnx_importer._ops.formulas.packing import WIDTHS, first_of, merge_last, unpack
 from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, ms
 from onnx_importer._rewrite.binding import unsupported
@@ -52,11 +52,26 @@ def matmul_n_bits(
         zero_points = None
     matrix = _matrix(b, packed, scales, zero_points, sizes)
     if g_idx is None:
+        if _gains_from_words(b, packed, matrix):
+            *outer, length = matrix.codes.sizes
+            matrix = matrix._replace(codes=b.packed_words(packed, [*outer, length // 2]))
         return packed_product(b, _of_depth(x, sizes.K), matrix).plus(bias)
     groups = g_idx.slice(0, 0, sizes.K)
     codes = first_of(merge_last(unpack(matrix.codes, sizes.bits)), sizes.K)
     steps = codes - (matrix.centre.take(groups, 1) if matrix.centre.rank else matrix.centre)
     return (x @ (steps.cast(x.dtype) * matrix.scales.take(groups, 1)).transpose([1, 0])).plus(bias)
+
+
+def _gains_from_words(b: Builder, packed: Tensor, matrix: PackedMatrix) -> bool:
+    """IREE sums a block's words one by one, so two bytes to a word halve that.
+
+    A table that is also gathered from would be in the binary twice, unless it is a parameter.
+    """
+    is_shared = any(user is None or user.op_type != "MatMulNBits" for user in packed.users)
+    if not packed.is_literal or (is_shared and not packed.may_be_parameter):
+        return False
+    is_large = is_large_matrix(b, matrix.codes.size(0) * matrix.inputs)
+    return is_large and matrix.bits > 2 and matrix.codes.size(2) % 2 == 0
 
 
 def _of_depth(x: Tensor, depth: int) -> Tensor:
@@ -78,8 +93,12 @@ def _matrix(
         centre = first_of(unpack(zero_points.reshape([width, -1]), bits), blocks)
     else:
         centre = zero_points.cast(T.FLOAT).reshape([width, blocks])
-    codes = packed.reshape([width, blocks, block_size * bits // 8])
-    return PackedMatrix(codes, bits, scales.reshape([width, blocks]), centre)
+    codes = _of_shape(packed, (width, blocks, block_size * bits // 8))
+    return PackedMatrix(codes, bits, _of_shape(scales, (width, blocks)), centre)
+
+
+def _of_shape(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x if x.is_static and x.shape == shape else x.reshape(shape)
 
 
 @decomposition(ms.MatMulBnb4, neutral={"training_mode": ANY})

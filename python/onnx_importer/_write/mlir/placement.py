@@ -54,12 +54,12 @@ def plan_placement(model: Model, options: ImportOptions, report: Report) -> Plac
         return Placement(uses_literals=options.legalize)
     read_by_lowerings = {value.name for value in _read_by_lowerings(model) if value.is_weight}
     parameters = {
-        value.name: value.tensor
+        value.name: tensor
         for value in model.graph.values()
         if value.is_weight
-        and value.tensor is not None
-        and element_count(value.tensor) >= max(options.num_elements_threshold, 1)
-        and value.tensor.data_type != TensorProto.STRING
+        and (tensor := value.stored or value.tensor) is not None
+        and element_count(tensor) >= max(options.num_elements_threshold, 1)
+        and tensor.data_type != TensorProto.STRING
         and value.name not in read_by_lowerings
     }
     wide = [name for name, tensor in parameters.items() if tensor.data_type in _WIDE_FLOATS]

@@ -43,7 +43,7 @@ class Resources:
         """Return the key of its resource. The copies that inlining makes of a weight share one."""
         if self._elides and is_large(tensor):
             return self._keys.fresh(f"__elided__{identifier(name)}")
-        place = tensor.external_data[0].value if is_stub(tensor) else None
+        place = self._place(tensor) if is_stub(tensor) else None
         if place in self._shared:
             return self._shared[place]
         key = self._keys.fresh(identifier(name))
@@ -51,6 +51,9 @@ class Resources:
         if place is not None:
             self._shared[place] = key
         return key
+
+    def _place(self, tensor: TensorProto) -> str:
+        return tensor.external_data[0].value
 
     def _resource(self, key: str, tensor: TensorProto) -> str:
         return _named(key, tensor)
@@ -69,6 +72,10 @@ class MappedResources(Resources):
         self._weights = weights
         self._files = MappedFiles()
         self._made: dict[str, ir.Attribute] = {}
+
+    def _place(self, tensor: TensorProto) -> str:
+        """An attribute has one type, and a rule may read a weight as another."""
+        return f"{super()._place(tensor)} {tensor.data_type} {tensor.dims}"
 
     def _resource(self, key: str, tensor: TensorProto) -> str:
         return f'@"{key}"'
