@@ -7,7 +7,7 @@ import pytest
 
 from models import floats, parse
 from numeric import onnxruntime_outputs
-from onnx_importer import ImportOptions, backend, reduce_model
+from onnx_importer import ImportOptions, backend, import_model, reduce_model
 from onnx_importer._backends.tuning import DATA_TILING
 from onnx_importer._check.validate.comparison import compare
 
@@ -68,6 +68,32 @@ def test_a_row_of_dynamic_length_keeps_its_length(product):
     prepared = backend.prepare(model)
     assert commands(prepared) == [False]
     assert_right(model, prepared, 1, 21)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "body"),
+    [
+        ("B, S", "h = MatMul(x, w)  y = Softmax(h)"),
+        ("B", "v = Transpose(t)  h = MatMul(x, v)  y = Relu(h)"),
+        ("B", "y = Gemm<transB = 1, alpha = 0.5, beta = 2.0>(x, t, c)"),
+    ],
+    ids=["matmul", "transposed", "gemm"],
+)
+def test_a_perceptron_has_a_branch_for_one_sample(sizes, body):
+    weights = {"w": floats(1030, 1030) / 32, "t": floats(1100, 1030) / 32, "c": floats(1100)}
+    model = parse(f"(float[{sizes}, 1030] x) => (float[] y) {{ {body} }}", **weights)
+    prepared = backend.prepare(model)
+    assert "product-of-one-sample" in [item.code for item in prepared.diagnostics]
+    assert commands(prepared) == [True]
+    assert_right(model, prepared, 1, 2, 0, 17, 1)
+
+
+@pytest.mark.parametrize(
+    "body", ["h = MatMul(x, w)  p = Softmax(h)  y = Neg(p)", "y = Gemm(x, w, x)"]
+)
+def test_an_attention_or_a_bias_for_each_row_gets_no_branch(body):
+    model = parse(f"(float[B, 1024] x) => (float[] y) {{ {body} }}", w=floats(1024, 1024))
+    assert "product-of-one-sample" not in [item.code for item in import_model(model).diagnostics]
 
 
 def test_a_module_that_cannot_be_tiled_still_compiles(work):

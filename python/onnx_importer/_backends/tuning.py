@@ -35,8 +35,9 @@ def speed_flags(model: Model, options: ImportOptions, given: Sequence[str]) -> l
         return []
     products = [node for node in model.graph.walk() if _MULTIPLYING.search(node.op_type)]
     large = [node for node in products if _has_large_matrix(node, device)]
-    # In a branch, a weight would be cut into tiles again at every run.
-    gains = large and not any(map(_is_in_branch, large))
+    # In a branch, a weight would be cut into tiles again at every run, unless it has them already.
+    tiled = {node.input(1) for node in large if not _is_in_branch(node)}
+    gains = large and all(node.input(1) in tiled for node in large)
     return [DATA_TILING] if gains and all(map(_stays_right, products)) else []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 
 from onnx_importer._ir.budget import Budget
-from onnx_importer._ir.nodes import Graph, Value
+from onnx_importer._ir.nodes import Graph, Node, Value
 from onnx_importer._ir.proto.model_file import ModelFile
 from onnx_importer._ir.tensors.weights import byte_count
 from onnx_importer._ir.types import ValueType
@@ -22,7 +22,9 @@ class Model:
     parameter_elements: int | None = None  # weights of at least this size may become parameters
     can_assert: bool = True  # whether its target can stop a run
     has_barriers: bool = False  # whether a rule has made any value opaque
-    has_kv_cache: bool = field(init=False)  # as it was read: rewrites remove the signs
+    # As it was read, since rewrites remove the signs:
+    has_kv_cache: bool = field(init=False)
+    is_perceptron: bool = field(init=False)  # it has no layers for images or sequences
 
     def __post_init__(self) -> None:
         branches = (
@@ -30,6 +32,7 @@ class Model:
         )
         inputs = set(self.graph.inputs)
         self.has_kv_cache = any(appends_to_cache(g, inputs) for g in (self.graph, *branches))
+        self.is_perceptron = not any(map(_mixes_positions, self.graph.nodes))
 
     @property
     def constant_bytes(self) -> int:
@@ -39,6 +42,12 @@ class Model:
     @property
     def opset(self) -> int:
         return self.opsets[""]
+
+
+def _mixes_positions(node: Node) -> bool:
+    if node.op_type == "Softmax":  # of an attention, if a node reads it
+        return any(isinstance(use, Node) for y in node.results for use in y.uses)
+    return node.op_type.endswith(("Attention", "Conv", "ConvInteger", "GRU", "LSTM", "RNN"))
 
 
 def appends_to_cache(graph: Graph, inputs: Container[Value | None]) -> bool:

@@ -1,8 +1,9 @@
-"""A decoder's float products, with a form of their own for the one row of a step of generation."""
+"""Float products with a form of their own for one row: a decoder's step, or a batch of one."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from onnx import TensorProto as T
 
@@ -68,6 +69,39 @@ def _in_bands(b: Builder, row: Tensor, matrix: Tensor) -> Tensor:
     return sums.reduce("Sum", [0], keep=False)
 
 
+def _may_get_one_sample(n: NodeView) -> bool:
+    if not n.is_in_perceptron or n.is_in_decoder or n.is_nested or n.attr("transA", 0):
+        return False
+    if n.has(2) and any(size != 1 for size in n.operand(2).shape[:-1]):
+        return False
+    rows = _row_sizes(n)
+    is_dynamic = bool(rows) and not any(isinstance(size, int) for size in rows or ())
+    return is_dynamic and math.prod(n.operand(1).sizes) >= n.device.cached_floats
+
+
+@optimization(
+    op.MatMul,
+    op.Gemm,
+    when=_may_get_one_sample,
+    slow="with data tiling, a dynamic number of rows is padded to 16",
+)
+def product_of_one_sample(
+    b: Builder, left: Tensor, right: Tensor, bias: Tensor | None, **attributes: Any
+) -> Tensor:
+    """The product of many rows stays outside the If, with no rows if there is one.
+
+    IREE cuts its matrix into tiles ahead of time only there, and the branch then shares them.
+    """
+    outer, depth = left.extents()[:-1], right.size(b.node.attr("transB", 0))
+    count = b.as_tensor(product(outer))
+    rows, others = left.reshape([count, depth]), b.node.operands[1:]
+    many = b.same_op(rows.slice(0, 0, count.equals(1).where(0, count)), *others)[0]
+    result = by_row_count(
+        b, count, lambda: b.same_op(rows.reshape([1, depth]), *others)[0], lambda: b.copy(many)
+    )
+    return result.reshape([*outer, many.size(1)])
+
+
 def _step_sizes(n: NodeView) -> list[Expression]:
     """For the If of a merged decoder, return the inputs' sizes that are 1 in a step."""
     branch = n.subgraph("then_branch")
@@ -105,4 +139,4 @@ def if_decoder_step(b: Builder, cond: Tensor, *, then_branch: Graph, else_branch
     return b.ops(len(first.outputs), "If", is_step, then_branch=first, else_branch=other)
 
 
-RULES = [matmul_by_row_count, matmul_in_bands, if_decoder_step]
+RULES = [matmul_by_row_count, matmul_in_bands, product_of_one_sample, if_decoder_step]

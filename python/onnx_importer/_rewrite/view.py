@@ -79,6 +79,11 @@ class NodeView:
         """Whether the model returns an attention's cache, and so runs token by token."""
         return self.builder.sweep.model.has_kv_cache
 
+    @property
+    def is_in_perceptron(self) -> bool:
+        """Whether each row of a product is a sample of the batch, which is often 1."""
+        return self.builder.sweep.model.is_perceptron
+
     def is_checked(self, fact: Hashable) -> bool:
         """Tell whether the module asserts a fact whenever this node runs."""
         node: Node | None = self.node

@@ -117,16 +117,29 @@ def fourier(length, parts, attributes="", given=None, rows="B"):
     return form(label, text, *feeds, opset=20, constants={"n": np.int64(length)}, **settings)
 
 
-def looping(trips, *counts):
+def looping(trips, *counts, width=2):
     given = ", int64 n" if counts else ""
-    text = f"""(float[2] x{given}) => (float[] last, float[] a, int64[] b) {{
-        last, a, b = Loop(n, "", x) <body = body (int64 i, bool c, float[2] s)
-            => (bool d, float[2] t, float[2] row, int64 number) {{
+    text = f"""(float[{width}] x{given}) => (float[] last, float[] a, int64[] b) {{
+        last, a, b = Loop(n, "", x) <body = body (int64 i, bool c, float[{width}] s)
+            => (bool d, float[{width}] t, float[{width}] row, int64 number) {{
             d = Identity(c)  t = Add(s, x)  row = Neg(t)  number = Mul(i, i)
         }}>
     }}"""
     constants = {} if counts else {"n": np.int64(trips)}
     return form(f"loop-{trips}", text, *({"n": n} for n in counts), constants=constants, atol=1e-3)
+
+
+def following_links():
+    """One step too many would read outside both tables."""
+    text = """(int64[N] links, float[N] values) => (int64[] last, float[] seen) {
+        n = Size(links)
+        last, seen = Loop(n, "", first) <body = body (int64 i, bool c, int64 at)
+            => (bool d, int64 next, float value) {
+            d = Identity(c)  next = Gather(links, at)  value = Gather(values, i)
+        }>
+    }"""
+    feeds = ({"links": np.r_[1:n, 10**12], "values": floats(n)} for n in (1, 5, 8, 70))
+    return form("loop-of-links", text, *feeds, constants={"first": np.int64(0)})
 
 
 def growing(*counts):
@@ -174,7 +187,9 @@ FORMS = [
     fourier(600, 2, "inverse = 1", given=[500, 700]),
     fourier(2 * 521, 2, rows="2"),
     fourier(128 * 1024, 2),
-    looping("any", 1, 15, 16, 17, 256, 257, 700),
+    looping("any", 1, 7, 8, 9, 64, 65, 512, 513, 1100),
+    looping("wide", 1, 15, 16, 17, 256, 257, 700, width=2100),
+    following_links(),
     looping(300),
     growing(1, 14, 100),
     both_ways(37, 5, 70, 131),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
@@ -20,7 +21,9 @@ class Collected(NamedTuple):
     axis: int | None = None  # along which the pieces are concatenated, if they are not stacked
 
 
-_CHUNK, _LONG = 16, 256  # iterations
+_STRIDE, _CHUNK, _LONG = 8, 16, 256  # iterations
+_MOST_UNROLLED_NODES = 16
+_DRAWS = re.compile("Random|Bernoulli|Dropout|Multinomial")
 
 
 def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Tensor]:
@@ -52,7 +55,8 @@ def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Te
         if trips is None or not _is_chunked(loop, trips, pieces):
             # Once its body is legal, more of its sizes may be static.
             raise DeclinedError("it gains nothing from chunks")
-        final = _in_chunks(b, trips, initial, state_types, pieces, step)
+        repeat_in = _in_strides if _has_small_body(loop, pieces) else _in_chunks
+        final = repeat_in(b, trips, initial, state_types, pieces, step)
     elif trips is None:
         starts = is_below_limit(b.const(0))
         starts = starts if loop.condition is None else starts & loop.condition.scalar()
@@ -78,7 +82,16 @@ def _is_chunked(loop: LoopParts, trips: Tensor, pieces: Sequence[Tensor]) -> boo
     return is_long and is_static and not any(node.subgraphs for node in loop.body.nodes)
 
 
-def _in_chunks(
+def _has_small_body(loop: LoopParts, pieces: Sequence[Tensor]) -> bool:
+    """Such an iteration costs a back end more than its kernels do."""
+    elements = max(sum(math.prod(x.sizes) for x in part) for part in (loop.carried, pieces))
+    if elements * _STRIDE**3 > loop.node.device.cached_floats:
+        return False
+    nodes = [node.op_type for node in loop.body.nodes if not node.is_op("Constant", "Identity")]
+    return len(nodes) <= _MOST_UNROLLED_NODES and not any(map(_DRAWS.search, nodes))
+
+
+def _in_strides(
     b: Builder,
     trips: Tensor,
     initial: list[Tensor],
@@ -86,22 +99,55 @@ def _in_chunks(
     pieces: Sequence[Tensor],
     step: Step,
 ) -> list[Tensor]:
+    """Take several steps in an iteration.
+
+    A step past the end repeats the last one from the same state, so the body sees no new values.
+    """
+    own = len(initial)
+
+    def stride(index: Tensor, state: list[Tensor]) -> list[Tensor]:
+        results = [step(index * _STRIDE, state)]
+        for offset in range(1, _STRIDE):
+            number = index * _STRIDE + offset
+            pairs = zip(results[-1][:own], state, strict=True)
+            state = [(number < trips).where(new, old) for new, old in pairs]
+            results.append(step(number.apply("Min", trips - 1), state))
+        stacks = zip(*(result[own:] for result in results), strict=True)
+        return [*results[-1][:own], *(b.concat([x.unsqueeze(0) for x in s], 0) for s in stacks)]
+
+    samples = [b.full([_STRIDE, *x.sizes], 0, x.dtype) for x in pieces]
+    count = (trips + (_STRIDE - 1)) // _STRIDE
+    final = _in_chunks(b, count, initial, state_types, samples, stride, _STRIDE)
+    strides = zip(final[own:], pieces, strict=True)
+    rows = (x.reshape([x.extent(0) * _STRIDE, *like.sizes]) for x, like in strides)
+    return [*final[:own], *(x.slice(0, 0, trips) for x in rows)]
+
+
+def _in_chunks(
+    b: Builder,
+    trips: Tensor,
+    initial: list[Tensor],
+    state_types: list[ValueType],
+    pieces: Sequence[Tensor],
+    step: Step,
+    length: int = _CHUNK,
+) -> list[Tensor]:
     """A back end copies all that a Loop carries in each iteration. So that is only a chunk's rows.
 
     Where they stay in the cache, the chunks are collected in larger ones.
     """
     elements = sum(math.prod(x.sizes) for x in pieces)
-    levels = 2 if elements * _CHUNK**2 <= b.node.device.cached_floats else 1
+    levels = 2 if elements * length**2 <= b.node.device.cached_floats else 1
 
     def run_from(start: Extent, state: list[Tensor], level: int) -> list[Tensor]:
-        span = _CHUNK**level
+        span = length**level
         count = (trips - start + (span - 1)) // span
-        samples = [b.full([*[_CHUNK] * level, *x.sizes], 0, x.dtype) for x in pieces]
+        samples = [b.full([*[length] * level, *x.sizes], 0, x.dtype) for x in pieces]
         accumulators: list[Accumulator]
         if level == levels:
             accumulators = [_accumulator(b, count, Collected(x)) for x in samples]
         else:
-            count, accumulators = count.apply("Min", _CHUNK), [Rows(b, x, _CHUNK) for x in samples]
+            count, accumulators = count.apply("Min", length), [Rows(b, x, length) for x in samples]
 
         def chunk(index: Tensor, state: list[Tensor]) -> Sequence[Tensor]:
             first = index * span + start
@@ -111,7 +157,7 @@ def _in_chunks(
 
     final = run_from(0, initial, levels)
     chunks = zip(final[len(initial) :], pieces, strict=True)
-    rows = (x.reshape([x.extent(0) * _CHUNK**levels, *like.sizes]) for x, like in chunks)
+    rows = (x.reshape([x.extent(0) * length**levels, *like.sizes]) for x, like in chunks)
     return [*final[: len(initial)], *(x.slice(0, 0, trips) for x in rows)]
 
 

@@ -30,7 +30,8 @@ def _followed(d: Draft, y: Name) -> list[Name]:
 
 
 def float_product(d: Draft) -> list[Name]:
-    rows, depth, width = _rows(d), d.pick(*_WIDTHS), d.pick(*_WIDTHS)
+    widths = d.pick(_WIDTHS, (1024, 1030, 1100))  # from there on, one row has a branch
+    rows, depth, width = _rows(d), d.pick(*widths), d.pick(*widths)
     x = d.tensor([*rows, depth], T.FLOAT, "mild")
     if len(rows) == 1 and d.chance():
         return _followed(
