@@ -175,6 +175,44 @@ def test_a_gpu_keeps_a_grouped_conv_with_a_dynamic_batch(target, work):
     assert_outputs(iree_outputs(result, feeds), onnxruntime_outputs(model, feeds))
 
 
+def test_a_softmax_of_static_rows_with_a_transposed_mask_is_right_at_o3():
+    text = """(float[B, N, 4, 128, 384] x, int64[B, 1, N, 128, 384] mask, float[4, 128, 384] bias)
+        => (float[] y) <int64 zero = {0}, float kept = {0}, float lost = {-1e10}> {
+        is_kept = Greater(mask, zero)  terms = Where(is_kept, kept, lost)
+        moved = Transpose<perm = [0, 2, 1, 3, 4]>(terms)
+        biased = Add(bias, moved)  scores = Add(x, biased)  y = Softmax(scores)
+    }"""
+    result = validate_model(parse(text), iree_flags=SETTINGS["O3"].further)
+    assert result.passed, result.message
+
+
+COLUMNS = [
+    "y = Softmax<axis = 1>(x)",
+    "y = LogSoftmax<axis = 2>(x)",
+    "y = LpNormalization<axis = 1>(x)",
+    "y = MeanVarianceNormalization<axes = [2]>(x)",
+    "y, m, v = BatchNormalization<training_mode = 1>(x, p, q, r, s)",
+    *(f"r = Reduce{kind}<axes = [1]>(x)  y = Sub(x, r)" for kind in ("L2", "LogSumExp", "Prod")),
+    "r = ReduceSum<keepdims = 0>(x, one)  s = Tanh(r)  y = Transpose(s)",
+    "r = ReduceMax<axes = [3], keepdims = 0>(x)  s = Sigmoid(r)  y = Transpose(s)",
+    'r = Einsum<equation = "abcd->acd">(x)  u = Unsqueeze(r, one)  y = Sub(x, u)',
+]
+
+
+@pytest.mark.parametrize("sizes", ["B, 4, 4, N", "2, 4, 4, 35"])
+@pytest.mark.parametrize("body", COLUMNS)
+@pytest.mark.sampled(2)
+def test_vulkan_normalizes_along_any_axis(body, sizes):
+    if not SETTINGS["iree-vulkan"].runs:
+        pytest.skip("there is no Vulkan device")
+    text = f"(float[{sizes}] x) => (float[] y) {{ {body} }}"
+    vectors = {name: np.float32([1, 2, 3, 4]) for name in "pqrs" if "Batch" in body}
+    model = parse(text, 17, one=np.int64([1]), **vectors)
+    inputs = [{"x": floats(2, 4, 4, 35)}]
+    result = validate_model(model, ImportOptions(target="iree-vulkan"), inputs=inputs)
+    assert result.passed, result.message
+
+
 def test_an_attention_stays_whole_behind_the_reshapes_that_keep_it_apart():
     text = """(float[B, 4, S, T] x, float[B, 1, S, T] mask, float[B, 4, T, 8] v) => (float[] y) {
         masked = Add(x, mask)  p = Softmax(masked)  q = Cast<to = 1>(p)  r = Cast<to = 1>(q)

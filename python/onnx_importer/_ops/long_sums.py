@@ -40,7 +40,7 @@ def reduced_axes(node: NodeView) -> list[int]:
 AXES = {"axes": ANY, "noop_with_empty_axes": ANY}
 
 
-def _summed_axes(n: NodeView) -> Sequence[int]:
+def summed_axes(n: NodeView) -> Sequence[int]:
     rank = n.x.rank
     match n.op_type:
         case "GlobalAveragePool" | "GlobalLpPool" | "InstanceNormalization":
@@ -93,7 +93,7 @@ def is_long_sum(n: NodeView) -> bool:
     if n.op_type == "AveragePool":
         return math.prod(n.attr("kernel_shape", ())) > MOST_TERMS
     most = MOST_TERMS * (n.attr("num_groups", 1) if n.op_type == "GroupNormalization" else 1)
-    is_long = _may_exceed(n.x.shape, _summed_axes(n), most)
+    is_long = _may_exceed(n.x.shape, summed_axes(n), most)
     return is_long and not (n.op_type == "Softmax" and n.x.rank > 2 and _weighs_values(n.y))
 
 

@@ -60,10 +60,10 @@ def _fused_sides(n: NodeView) -> tuple[bool, bool]:
     users = list(_readers(n.y))
     is_reduced_again = len(users) > 1 and any(x and x.startswith(("Arg", "Reduce")) for x in users)
     has_static_items = all(isinstance(size, int) for size in n.x.shape[1:])
-    has_static_rows = n.x.axis(n.attr("axis", -1)) == n.x.rank - 1 and isinstance(
-        n.x.shape[-1], int
-    )
-    may_take_in = (has_static_items or has_static_rows) and len(list(_readers(n.x))) == 1
+    is_along_rows = n.x.axis(n.attr("axis", -1)) == n.x.rank - 1
+    # Static rows do not suffice on a CPU, where a transposed mask then fails at O3.
+    fits_gpu = is_along_rows and isinstance(n.x.shape[-1], int) and n.builder.is_for_gpu
+    may_take_in = (has_static_items or fits_gpu) and len(list(_readers(n.x))) == 1
     is_fused_out = not has_static_items and any(user in _FUSED for user in users)
     return not may_take_in and _is_fusable(n.x), is_reduced_again or is_fused_out
 

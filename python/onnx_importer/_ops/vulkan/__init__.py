@@ -17,14 +17,22 @@ from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.arithmetic import exact_remainder
 from onnx_importer._ops.byte_products import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
-from onnx_importer._ops.long_sums import reduced_axes
+from onnx_importer._ops.long_sums import summed_axes
+from onnx_importer._ops.normalization import batch_norm_by_formula, mean_variance_norm
+from onnx_importer._ops.reduction import log_sum_exp_shifted, reduce_as_sum
 from onnx_importer._ops.reshape import VIEWS
+from onnx_importer._ops.softmax import softmax_by_reductions
 from onnx_importer._ops.vulkan import bindings, int64
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.rules import Results, workaround
 
 _FUSED = (*ELEMENTWISE.split(), "Abs", "Cast", "DequantizeLinear", "Exp", "Neg", "Transpose")
+_UNARY = """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Floor Gelu
+    HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Not PRelu QuantizeLinear Reciprocal Relu
+    Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
+_SEEN_THROUGH = (*_FUSED, *_UNARY.split(), *VIEWS)
 _REDUCING = ("Arg", "Reduce")
+_PLAIN_REDUCTIONS = ("L1", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
 
 @workaround(
@@ -67,7 +75,7 @@ def _is_bytes(x: Tensor) -> bool:
 
 
 def _is_widened(x: Tensor, steps: int = 6) -> bool:
-    node = x.producer(*_FUSED, *VIEWS) if steps and not x.value.is_opaque else None
+    node = x.producer(*_SEEN_THROUGH) if steps and not x.value.is_opaque else None
     return node is not None and any(
         _is_bytes(item) or _is_widened(item, steps - 1) for item in node.operands
     )
@@ -132,7 +140,7 @@ def _follows_reduction(x: Tensor, steps: int = 6) -> bool:
         return False
     if node.op_type.startswith(_REDUCING) or node.op_type.endswith(("Normalization", "Softmax")):
         return True
-    fused = x.producer(*_FUSED, *VIEWS) if steps else None
+    fused = x.producer(*_SEEN_THROUGH) if steps else None
     return fused is not None and any(_follows_reduction(item, steps - 1) for item in fused.operands)
 
 
@@ -146,26 +154,87 @@ def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
     return b.same_op(x.opaque())
 
 
-def _reduces_columns(n: NodeView) -> bool:
-    """Tell whether an axis is left behind a reduced one, in a result that may be fused on."""
-    if (n.has(1) and not n.operand(1).is_known) or not (axes := reduced_axes(n)):
+def _has_columns(n: NodeView) -> bool:
+    """Tell whether an axis is left behind a reduced one."""
+    if not (axes := summed_axes(n)):
         return False
-    is_inner = any(n.x.shape[i] != 1 for i in range(min(axes), n.x.rank) if i not in axes)
-    return is_inner and any(user and user.op_type in (*_FUSED, *VIEWS) for user in n.y.users)
+    return any(n.x.shape[i] != 1 for i in range(min(axes), n.x.rank) if i not in axes)
+
+
+def _is_fused_on(y: Tensor) -> bool:
+    return any(user and user.op_type != "Shape" for user in y.users)
+
+
+_MIXES_AXES = "a kernel that reduces columns mixes up the axes where it broadcasts them again"
 
 
 @workaround(
-    op.ReduceMax,
-    op.ReduceMean,
-    op.ReduceMin,
-    op.ReduceSum,
-    when=_reduces_columns,
+    *(getattr(op, f"Reduce{kind}") for kind in _PLAIN_REDUCTIONS),
+    when=lambda n: _has_columns(n) and _is_fused_on(n.y),
     seen_in=VULKAN,
-    wrong="a kernel that reduces columns mixes up the axes where it broadcasts them again",
+    wrong=_MIXES_AXES,
 )
 def vulkan_reduced_columns(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
     result: Tensor = b.same_op(*operands)[0]
     return result.opaque()
+
+
+_BY_REDUCTIONS = {
+    "BatchNormalization": batch_norm_by_formula,
+    "LogSoftmax": softmax_by_reductions,
+    "MeanVarianceNormalization": mean_variance_norm,
+    "ReduceL2": reduce_as_sum,
+    "ReduceLogSum": reduce_as_sum,
+    "ReduceLogSumExp": log_sum_exp_shifted,
+    "Softmax": softmax_by_reductions,
+}
+
+
+def _normalizes_columns(n: NodeView) -> bool:
+    is_given = n.op_type == "BatchNormalization" and not n.attr("training_mode", 0)
+    return not is_given and _has_columns(n)
+
+
+@workaround(
+    *(getattr(op, name) for name in _BY_REDUCTIONS),
+    when=_normalizes_columns,
+    seen_in=VULKAN,
+    wrong=_MIXES_AXES,
+)
+def vulkan_normalized_columns(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return _BY_REDUCTIONS[b.node.op_type].apply(b)
+
+
+def _is_padded_with_divided_size(y: Tensor) -> bool:
+    """The size of a strided window's result is a quotient, which the copy's kernel repeats."""
+    is_padded = any(u and (u.op_type == "Pad" or any(u.attr("pads", ()))) for u in y.users)
+    sizes = (size for size in y.shape if not isinstance(size, int))
+    return is_padded and any(size is None or size.origin is None for size in sizes)
+
+
+def _cut_axis(n: NodeView) -> int | None:
+    """Return the one static axis along which a Slice or a Split cuts, if it does nothing else."""
+    if n.op_type == "Split":
+        axis = n.x.axis(n.attr("axis", 0))
+    elif n.has(3) and all(x.is_known and x.sizes == (1,) for x in n.operands[1:]):
+        axis = n.x.axis(n.operand(3).as_int())
+    else:
+        return None
+    return axis if all(isinstance(x.shape[axis], int) for x in (n.x, *n.results)) else None
+
+
+@workaround(
+    op.Slice,
+    op.Split,
+    when=lambda n: any(map(_is_padded_with_divided_size, n.results)) and _cut_axis(n) is not None,
+    seen_in=VULKAN,
+    fails="the kernel that pads a part divides its sizes in int64",
+)
+def vulkan_padded_part(b: Builder, x: Tensor, *bounds: Tensor | None, **attributes: Any) -> Results:
+    axis = _cut_axis(b.node)
+    assert axis is not None
+    places = b.arange(x.size(axis)).reshape([-1 if i == axis else 1 for i in range(x.rank)])
+    return [x.take(part.reshape([-1]), axis) for part in b.same_op(places, *bounds)]
 
 
 RULES = [
@@ -179,4 +248,6 @@ RULES = [
     vulkan_shared_operand,
     vulkan_transposed_rows,
     vulkan_reduced_columns,
+    vulkan_normalized_columns,
+    vulkan_padded_part,
 ]
