@@ -186,6 +186,22 @@ def test_a_softmax_of_static_rows_with_a_transposed_mask_is_right_at_o3():
     assert result.passed, result.message
 
 
+def test_a_gpu_moves_an_attentions_heads_inside_its_products(work):
+    text = """(float[B, S, 12, 32] x, float[B, S, 12, 32] z) => (float[] y) {
+        h = Add(x, z)
+        q = Transpose<perm = [0, 2, 1, 3]>(h)  k = Transpose<perm = [0, 2, 3, 1]>(h)
+        scores = MatMul(q, k)  weights = Softmax(scores)  mixed = MatMul(weights, q)
+        y = Transpose<perm = [0, 2, 1, 3]>(mixed)
+    }"""
+    model = parse(text)
+    result = import_model(model, ImportOptions(target="iree-hip"))
+    assert "onnx.MatMul" not in str(result.module)
+    assert count_launches(write(model, work / "model.onnx"), "ours").dispatches == 4
+    for sizes in ((1, 1), (2, 7), (3, 130)):
+        feeds = {name: floats(*sizes, 12, 32, seed=i) / 4 for i, name in enumerate("xz")}
+        assert_outputs(iree_outputs(result, feeds), onnxruntime_outputs(model, feeds))
+
+
 COLUMNS = [
     "y = Softmax<axis = 1>(x)",
     "y = LogSoftmax<axis = 2>(x)",

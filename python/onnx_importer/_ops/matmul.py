@@ -14,7 +14,7 @@ from onnx_importer._ops.loop.parts import counted_loop
 from onnx_importer._rewrite import Builder, DeclinedError, NodeView, Tensor, op
 from onnx_importer._rewrite.binding import unsupported
 from onnx_importer._rewrite.forms import ANY, form
-from onnx_importer._rewrite.rules import decomposition, workaround
+from onnx_importer._rewrite.rules import decomposition, optimization, workaround
 from onnx_importer._rewrite.view import is_float, is_integer
 
 _MAX_UNROLLED_ORDER = 4
@@ -125,6 +125,28 @@ def matmul_of_repeated(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     return left.gathered() @ right
 
 
+def _multiplies_moved_heads(n: NodeView) -> bool:
+    """Only for one dynamic batch axis does the lowering merge the two, and so hide a Transpose."""
+    left, right = n.operands
+    if left.dtype != T.FLOAT or (left.rank, right.rank) != (4, 4) or is_deep_product(n):
+        return False
+    pairs = [(left.shape[i], right.shape[j]) for i, j in ((0, 0), (1, 1), (3, 2))]
+    is_even = all(size is not None and size == other for size, other in pairs)
+    is_merged = not isinstance(left.shape[0], int) and isinstance(left.shape[1], int)
+    return is_even and is_merged and right.producer("Transpose") is not None
+
+
+@optimization(
+    op.MatMul,
+    when=_multiplies_moved_heads,
+    targets=("iree-cuda", "iree-hip"),
+    slow="each Transpose of an attention's heads is a kernel of its own",
+)
+def matmul_of_heads(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    """IREE fuses these terms, their sum and the Transposes into one product."""
+    return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False).vouched()
+
+
 _MATMUL_PARTS = INTEGER_BATCHES | {
     "matmul-vector-by-batch": _is_vector_by_batch,
     "deep-product": is_deep_product,
@@ -142,6 +164,7 @@ FORMS = [
     form(op.Det, name="det-zero-pivot"),
 ]
 RULES = [
+    matmul_of_heads,
     matmul_of_matrices,
     matmul_as_sum,
     gemm_bias_apart,

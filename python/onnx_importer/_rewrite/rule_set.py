@@ -44,12 +44,15 @@ class RuleSet:
         """Return the rules that concern the target, with those that flags turn off."""
         for rule_id in options.disabled_rules:
             _require_known("--disable-rule", "rule", rule_id, [rule.id for rule in self.rules])
-        optimizes = options.optimize and target.device is not None
+
+        def gains(rule: Rule) -> bool:
+            return target.name in rule.targets if rule.targets else target.device is not None
+
         return [
             rule
             for rule in self.rules
             if (rule.seen_in is None or not rule.seen_in.keys().isdisjoint(target.backends))
-            and (optimizes or rule.kind is not Kind.OPTIMIZATION)
+            and (rule.kind is not Kind.OPTIMIZATION or (options.optimize and gains(rule)))
             # Neither dialect needs our assertions: its own operators broadcast a dynamic size or
             # refuse it, and a computed shape does not lower.
             and (target.can_assert or not rule.unchecked)

@@ -63,6 +63,7 @@ class Rule:
     wrong: str = ""
     unchecked: str = ""  # the rule adds an assertion, without which the result may be wrong
     slow: str = ""
+    targets: Container[str | None] = ()  # of an optimization, if they are not those with a device
     seen_in: Releases | None = None
 
     @property
