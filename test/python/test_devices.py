@@ -11,7 +11,7 @@ from devtools.bench.gpu import count_launches
 from devtools.settings import SETTINGS
 from devtools.support.main import source_digest
 from models import floats, parse, write
-from numeric import assert_outputs, iree_outputs, onnxruntime_outputs
+from numeric import assert_outputs, iree_outputs, onnxruntime_outputs, random_feeds
 from onnx_importer import ImportOptions, compile_model, import_model, validate_model
 from onnx_importer._backends.toolchains import iree
 
@@ -129,6 +129,25 @@ def test_vulkan_takes_buffers_of_any_length(name):
     ramps = [{"x": np.arange(1, length + 1, dtype="f")} for length in (5, 6, 7, 8)]
     text, inputs = (CACHED_ATTENTION, STEPS) if name == "cache" else (text, ramps)
     result = validate_model(parse(text), ImportOptions(target="iree-vulkan"), inputs=inputs)
+    assert result.passed, result.message
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(int16[3, 1] x, int16[3] k) => (int16[] y) { y = Max(x, k) }",
+        "(bfloat16[3, 5] x) => (float[] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
+        "(float[N, N] x) => (float[] y) { y = com.microsoft.Inverse(x) }",
+    ],
+    ids=["int16", "bfloat16", "inverse"],
+)
+@pytest.mark.sampled(1)
+def test_vulkan_reads_half_words_and_inverts(text):
+    if not SETTINGS["iree-vulkan"].runs:
+        pytest.skip("there is no Vulkan device")
+    model = parse(text)
+    options = ImportOptions(target="iree-vulkan")
+    result = validate_model(model, options, inputs=[random_feeds(model)])
     assert result.passed, result.message
 
 

@@ -71,6 +71,7 @@ def _weighs_values(x: Tensor, steps: int = _MOST_STEPS) -> bool:
     """Tell whether a Softmax is that of an attention, whose length is a model's context."""
     return steps > 0 and any(
         user.op_type == "MatMul"
+        or user.is_made_by("matmul-of-heads")
         or (
             user.op_type in _PASSING_ON
             and _weighs_values(user.y, steps - _PASSING_ON[user.op_type])

@@ -84,6 +84,9 @@ class NodeView:
         """Whether each row of a product is a sample of the batch, which is often 1."""
         return self.builder.sweep.model.is_perceptron
 
+    def is_made_by(self, *rule_ids: str) -> bool:
+        return any(rule_id in rule_ids for rule_id, _ in self.node.provenance)
+
     def is_checked(self, fact: Hashable) -> bool:
         """Tell whether the module asserts a fact whenever this node runs."""
         node: Node | None = self.node

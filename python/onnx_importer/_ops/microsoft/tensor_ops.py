@@ -65,7 +65,8 @@ def inverse(b: Builder, x: Tensor) -> Tensor:
         pivot_row = is_best.where(both, 0).reduce("Sum", [-2])
         pivot_row /= pivot_row.take(at, -1)
         swapped = is_best.where(both.take(at, -2), both)
-        return [rows.equals(index).where(pivot_row, swapped - swapped.take(at, -1) * pivot_row)]
+        new = rows.equals(index).where(pivot_row, swapped - swapped.take(at, -1) * pivot_row)
+        return [new.reshape(both.extents())]
 
     first = b.concat([matrix, identity], -1)
     (last,) = counted_loop(b, order, [first], [first.type], step)

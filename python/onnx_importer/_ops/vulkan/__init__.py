@@ -17,6 +17,8 @@ from onnx_importer._ir.types import TensorType, innermost
 from onnx_importer._ops.arithmetic import exact_remainder
 from onnx_importer._ops.byte_products import matmul_integer_as_matmul, qlinear_matmul_as_integers
 from onnx_importer._ops.conv import conv_by_patches, conv_integer_as_conv, qlinear_conv_as_conv
+from onnx_importer._ops.elementary import function_by_formula
+from onnx_importer._ops.integer_emulation import shift_by_powers
 from onnx_importer._ops.long_sums import summed_axes
 from onnx_importer._ops.normalization import batch_norm_by_formula, mean_variance_norm
 from onnx_importer._ops.reduction import log_sum_exp_shifted, reduce_as_sum
@@ -70,14 +72,14 @@ def vulkan_other_floats(b: Builder, *operands: Tensor | None, **attributes: Any)
     raise DeclinedError("for a chip that has them, turn this rule off and name the chip to IREE")
 
 
-def _is_bytes(x: Tensor) -> bool:
-    return isinstance(x.type, TensorType) and DTYPES[x.dtype].bits <= 8
+def _is_narrow(x: Tensor) -> bool:
+    return isinstance(x.type, TensorType) and DTYPES[x.dtype].bits <= 16
 
 
 def _is_widened(x: Tensor, steps: int = 6) -> bool:
     node = x.producer(*_SEEN_THROUGH) if steps and not x.value.is_opaque else None
     return node is not None and any(
-        _is_bytes(item) or _is_widened(item, steps - 1) for item in node.operands
+        _is_narrow(item) or _is_widened(item, steps - 1) for item in node.operands
     )
 
 
@@ -91,6 +93,33 @@ def _is_widened(x: Tensor, steps: int = 6) -> bool:
 )
 def vulkan_product_of_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
     return b.same_op(*(x if x is None or not _is_widened(x) else x.opaque() for x in operands))
+
+
+@workaround(
+    op.Gather,
+    op.GatherElements,
+    op.GatherND,
+    when=lambda n: not _is_narrow(n.x) and _is_widened(n.x),
+    seen_in=VULKAN,
+    wrong="IREE gathers the bytes before they are widened, and misreads them",
+)
+def vulkan_gather_of_bytes(b: Builder, x: Tensor, indices: Tensor, **attributes: Any) -> Results:
+    return b.same_op(x.opaque(), indices)
+
+
+@workaround(
+    op.BitShift,
+    when=lambda n: _is_narrow(n.x),
+    seen_in=VULKAN,
+    wrong="a narrow integer is shifted as a signed word",
+)
+def vulkan_narrow_shift(b: Builder, x: Tensor, amount: Tensor, **attributes: Any) -> Results:
+    return shift_by_powers.apply(b)
+
+
+@workaround(op.Acos, seen_in=VULKAN, wrong="the device's function is coarse, and never NaN")
+def vulkan_arc_cosine(b: Builder, x: Tensor) -> Results:
+    return function_by_formula.apply(b)
 
 
 _BY_PLAIN_PRODUCT = {
@@ -243,6 +272,9 @@ RULES = [
     vulkan_remainder,
     vulkan_depthwise_conv,
     vulkan_product_of_bytes,
+    vulkan_gather_of_bytes,
+    vulkan_narrow_shift,
+    vulkan_arc_cosine,
     vulkan_quantized_product,
     *bindings.RULES,
     vulkan_shared_operand,

@@ -30,6 +30,10 @@ _LOGIC: dict[str, Callable[..., Tensor]] = {
 }
 _MOVING = """Concat Expand Gather GatherElements GatherND Pad ReduceMax ReduceMin Slice Split Tile
     Transpose Trilu""".split()  # noqa: SIM905
+_IN_A_WORD: dict[int, int] = {
+    **dict.fromkeys((T.BOOL, T.INT8, T.UINT8), 4),
+    **dict.fromkeys((T.BFLOAT16, T.INT16, T.UINT16), 2),
+}
 
 
 class _Choices(itertools.count):  # type: ignore[type-arg]
@@ -37,18 +41,15 @@ class _Choices(itertools.count):  # type: ignore[type-arg]
 
 
 def _ends_within_word(x: Tensor) -> bool:
-    if not isinstance(x.type, TensorType) or x.dtype not in (T.BOOL, T.INT8, T.UINT8):
+    if not isinstance(x.type, TensorType) or x.dtype not in _IN_A_WORD:
         return False
-    return (count := size_product(x.shape)) is None or not sizes.is_multiple(count, 4)
-
-
-def _is_made_by(n: NodeView, *rule_ids: str) -> bool:
-    return any(rule_id in rule_ids for rule_id, _ in n.node.provenance)
+    count = size_product(x.shape)
+    return count is None or not sizes.is_multiple(count, _IN_A_WORD[x.dtype])
 
 
 def _reads_short_bools(n: NodeView) -> bool:
     flags = [x for x in n.operands if isinstance(x.type, TensorType) and x.dtype == T.BOOL]
-    if not flags or _is_made_by(n, "vulkan-bools-as-words", "vulkan-last-bytes"):
+    if not flags or n.is_made_by("vulkan-bools-as-words", "vulkan-last-bytes"):
         return False
     if not any(_ends_within_word(x) and not x.is_literal for x in (*flags, *n.results)):
         return False
@@ -111,7 +112,7 @@ def _in_longer_buffer(b: Builder, x: Tensor) -> Tensor:
 
 def _short_ends(n: NodeView) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
     """Return the model's inputs among its operands, and those results that may be stored."""
-    if n.op_type in ("Constant", "Shape", "Size") or _is_made_by(n, "vulkan-last-bytes"):
+    if n.op_type in ("Constant", "Shape", "Size") or n.is_made_by("vulkan-last-bytes"):
         return {}, {}
     graph = n.builder.sweep.model.graph
     operands, results = (
@@ -149,7 +150,7 @@ def vulkan_last_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -
 
 def _caches(n: NodeView) -> dict[int, Tensor]:
     """Return the model's inputs that it appends to, which are empty in a decoder's first step."""
-    if n.op_type in ("Shape", "Size") or _is_made_by(n, "vulkan-empty-cache"):
+    if n.op_type in ("Shape", "Size") or n.is_made_by("vulkan-empty-cache"):
         return {}
     return {
         index: x
