@@ -29,7 +29,7 @@ from onnx_importer._support.options import TARGET_NAMES
 _APART = {"expand-functions", "fold-shapes", "dropout-by-mask", "random-seed", "random-by-hash"}
 RULES = [rule for rule in RULE_SET.rules if rule.id not in _APART and not rule.keeps_node]
 # Their conditions need larger operands than the samples have: see rules/test_fast_forms.py,
-# rules/test_decoder_steps.py and rules/test_byte_products.py.
+# rules/test_decoder_steps.py, rules/test_byte_products.py and test_tuning.py.
 _FOR_LARGE_WEIGHTS = {
     "moe-by-tokens",
     "quantized-moe-by-tokens",
@@ -37,6 +37,7 @@ _FOR_LARGE_WEIGHTS = {
     "matmul-in-bands",
     "matmul-integer-signed",
     "matmul-of-dequantized",
+    "product-of-one-sample",
 }
 # ONNX Runtime has no kernel for the CPU: see rules/test_contrib.py.
 _UNREACHED = {
@@ -45,6 +46,7 @@ _UNREACHED = {
     "bias-split-gelu",
     "channels-last-group-norm",
     "memcpy",
+    "matmul-of-heads",  # which takes only a GPU's attention: see test_devices.py
     "loop-result-handed-on",  # which takes only what another rule makes
     "vulkan-other-floats",  # which only declines
 }

@@ -10,7 +10,7 @@ from devtools.search.draft import Draft
 from devtools.search.forms import make_form
 from devtools.search.recipes import NOT_DRAWN, RECIPES
 from devtools.search.recipes.speed import SPEED_RECIPES
-from onnx_importer import import_model
+from onnx_importer import ImportOptions, import_model
 from onnx_importer._backends.support import load_table
 from onnx_importer._ops import RULE_SET
 from onnx_importer._ops.functions import has_body
@@ -47,7 +47,8 @@ def test_the_large_forms_reach_every_optimization():
     for recipe in SPEED_RECIPES:
         for seed in range(10):
             draft = Draft(str(seed), recipe.domain, recipe.name)
-            result = import_model(draft.finish(recipe.build(draft)))
+            options = ImportOptions(target="iree-hip" if recipe.name == "attention" else None)
+            result = import_model(draft.finish(recipe.build(draft)), options)
             reached |= {item.code for item in result.diagnostics}
     optimizations = {rule.id for rule in RULE_SET.rules if rule.slow}
     # These take small operands too.

@@ -26,7 +26,8 @@ class NumberList(NamedTuple):
 def _number_list(field: str, data_type: int, dtype: str, item: bytes) -> NumberList:
     head = AttributeProto(name=f"value_{field}").SerializeToString()
     tail = AttributeProto(type=field.upper()).SerializeToString()
-    return NumberList(field, data_type, dtype, head, tail, re.compile(b"(?s:%s)*+" % item))
+    # Without the atomic group, Python 3.11.2 ends the run inside an item.
+    return NumberList(field, data_type, dtype, head, tail, re.compile(b"(?s)(?>%s)*+" % item))
 
 
 NUMBER_LISTS = {

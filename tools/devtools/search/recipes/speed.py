@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from devtools.search.draft import BYTES, Draft, Name, Shape, Size, T
 from devtools.search.recipes.book import Build, Recipe
 from onnx_importer._ir.proto.schemas import MICROSOFT
@@ -29,8 +31,7 @@ def _followed(d: Draft, y: Name) -> list[Name]:
     return [result, y] if tail and d.chance(0.2) else [result]
 
 
-def float_product(d: Draft) -> list[Name]:
-    widths = d.pick(_WIDTHS, (1024, 1030, 1100))  # from there on, one row has a branch
+def float_product(d: Draft, widths: Sequence[int] = _WIDTHS) -> list[Name]:
     rows, depth, width = _rows(d), d.pick(*widths), d.pick(*widths)
     x = d.tensor([*rows, depth], T.FLOAT, "mild")
     if len(rows) == 1 and d.chance():
@@ -39,6 +40,16 @@ def float_product(d: Draft) -> list[Name]:
         )
     w = d.op("Transpose", _weights(d, width, depth)) if d.chance(0.2) else _weights(d, depth, width)
     return _followed(d, d.op("MatMul", x, w))
+
+
+def perceptron(d: Draft) -> list[Name]:
+    return float_product(d, (1024, 1030, 1100))
+
+
+def attention(d: Draft) -> list[Name]:
+    x = d.tensor([*(d.size(1, n) for n in (3, 70)), d.pick(1, 4), 32], T.FLOAT, (-0.5, 0.5))
+    values, keys = (d.op("Transpose", x, perm=order) for order in ([0, 2, 1, 3], [0, 2, 3, 1]))
+    return _followed(d, d.op("MatMul", d.op("Softmax", d.op("MatMul", values, keys)), values))
 
 
 def decoder(d: Draft) -> list[Name]:
@@ -150,4 +161,5 @@ def _recipe(build: Build, weight: float) -> Recipe:
 SPEED_RECIPES = [
     *(_recipe(build, 2) for build in (float_product, decoder, byte_product, packed_product)),
     *(_recipe(build, 1) for build in (experts, convolution, recurrent, long_loop)),
+    *(_recipe(build, 1) for build in (perceptron, attention)),
 ]
