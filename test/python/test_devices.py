@@ -205,6 +205,18 @@ def test_a_softmax_of_static_rows_with_a_transposed_mask_is_right_at_o3():
     assert result.passed, result.message
 
 
+@pytest.mark.parametrize("width", [4, 384, 5000])
+@pytest.mark.parametrize("order", ["0, 2, 1, 3", "0, 1, 3, 2"])
+@pytest.mark.sampled(1)
+def test_a_softmax_of_static_rows_takes_in_a_transpose_at_o3(order, width):
+    text = f"""(float[B, S, 12, {width}] x) => (float[] y) {{
+        moved = Transpose<perm = [{order}]>(x)  y = Softmax(moved)
+    }}"""
+    result = validate_model(parse(text), iree_flags=SETTINGS["O3"].further)
+    assert result.passed, result.message
+    assert "softmax-apart" not in [item.code for item in result.diagnostics]
+
+
 def test_a_gpu_moves_an_attentions_heads_inside_its_products(work):
     text = """(float[B, S, 12, 32] x, float[B, S, 12, 32] z) => (float[] y) {
         h = Add(x, z)

@@ -54,16 +54,21 @@ def _readers(x: Tensor) -> Iterator[str | None]:
             yield None if user is None else user.op_type
 
 
+def _fits_static_rows(n: NodeView) -> bool:
+    """On a CPU only a lone Transpose does: a mask that is transposed and added fails at O2."""
+    if n.x.axis(n.attr("axis", -1)) != n.x.rank - 1 or not isinstance(n.x.shape[-1], int):
+        return False
+    moved = n.x.producer("Transpose")
+    return n.builder.is_for_gpu or (moved is not None and not _is_fusable(moved.x))
+
+
 def _fused_sides(n: NodeView) -> tuple[bool, bool]:
     if n.x.is_static or n.x.rank < 2:
         return False, False
     users = list(_readers(n.y))
     is_reduced_again = len(users) > 1 and any(x and x.startswith(("Arg", "Reduce")) for x in users)
     has_static_items = all(isinstance(size, int) for size in n.x.shape[1:])
-    is_along_rows = n.x.axis(n.attr("axis", -1)) == n.x.rank - 1
-    # Static rows do not suffice on a CPU, where a transposed mask then fails at O3.
-    fits_gpu = is_along_rows and isinstance(n.x.shape[-1], int) and n.builder.is_for_gpu
-    may_take_in = (has_static_items or fits_gpu) and len(list(_readers(n.x))) == 1
+    may_take_in = (has_static_items or _fits_static_rows(n)) and len(list(_readers(n.x))) == 1
     is_fused_out = not has_static_items and any(user in _FUSED for user in users)
     return not may_take_in and _is_fusable(n.x), is_reduced_again or is_fused_out
 
