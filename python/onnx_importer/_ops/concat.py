@@ -60,10 +60,12 @@ class _Concats:
         while pending:  # not recursive: chains can be of any length
             if (last := pending[-1]) in known:
                 pending.pop()
-            elif missing := [item for item in _data_of(last) if item not in known]:
+                continue
+            data = [item for item in _data_of(last) if item.tensor is None]
+            if missing := [item for item in data if item not in known]:
                 pending += missing
             else:
-                known[last] = self._derive(last, {known[item] for item in _data_of(last)})
+                known[pending.pop()] = self._derive(last, {known[item] for item in data})
         return known[value]
 
     def _derive(self, value: Value, lineages: set[int]) -> int:

@@ -221,8 +221,9 @@ def _has_computed_size(n: NodeView) -> bool:
 def _copies_no_size(n: NodeView) -> bool:
     entries = n.builder.contents.vector(n.operand(1).value) or (None,)
     return all(
-        entry == -1 or axis >= n.x.rank or _is_meant(n, axis, entry, has_free_size=True)
+        axis >= n.x.rank or _is_meant(n, axis, entry, has_free_size=True)
         for axis, entry in enumerate(entries)
+        if not isinstance(entry, int) or not entry
     )
 
 
