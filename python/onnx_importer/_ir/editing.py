@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 
 from onnx_importer._ir import types
 from onnx_importer._ir.attributes import make_attributes
@@ -80,13 +80,14 @@ def is_used(node: Node) -> bool:
     return not node.outputs  # an assertion
 
 
-def remove_unused(graph: Graph, keep: Container[str]) -> None:
+def remove_unused(graph: Graph, keep: set[str]) -> None:
     alive = []
     for node in reversed(graph.nodes):
-        if is_used(node) or all(value.name in keep for value in node.results):
+        if is_used(node) or keep.issuperset([v.name for v in node.outputs if v is not None]):
             alive.append(node)
-            for subgraph in node.subgraphs.values():
-                remove_unused(subgraph, keep)
+            if node.subgraphs:
+                for subgraph in node.subgraphs.values():
+                    remove_unused(subgraph, keep)
         else:
             node.unlink()
     graph.nodes = alive[::-1]

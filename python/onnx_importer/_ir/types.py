@@ -87,9 +87,9 @@ def of_tensor(tensor: TensorProto) -> TensorType:
 
 def innermost(value_type: ValueType) -> TensorType:
     """Return the type of the tensors inside any sequences and optionals."""
-    while isinstance(value_type, Wrapper):
-        value_type = value_type.element
-    return value_type if isinstance(value_type, TensorType) else UNKNOWN
+    if isinstance(value_type, TensorType):
+        return value_type
+    return innermost(value_type.element) if isinstance(value_type, Wrapper) else UNKNOWN
 
 
 def with_shape(value_type: ValueType, shape: Shape | None) -> ValueType:

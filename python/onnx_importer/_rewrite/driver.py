@@ -16,7 +16,7 @@ from onnx_importer._read.opsets.convert import change_opset
 from onnx_importer._rewrite.builder import Builder
 from onnx_importer._rewrite.findings import Finding, describe_nodes
 from onnx_importer._rewrite.legality import Legality
-from onnx_importer._rewrite.merging import SizeMerger
+from onnx_importer._rewrite.merging import merge_sizes
 from onnx_importer._rewrite.refusals import DeclinedError, InvalidNodeError, UnknownError
 from onnx_importer._rewrite.rewriter import Rewriter, rule_fault
 from onnx_importer._rewrite.rule_set import RuleSet, kept_operators
@@ -45,7 +45,7 @@ def legalize(
         inference.sweep, legality, rules, is_allowed, rule_set.foreign, options.check
     )
     rewriter.may_raise_opset = options.opset_version is None
-    first_opset = model.opset
+    first_opset, never_used = model.opset, unused_names(model.graph)
 
     reader = Builder(inference.sweep, legality)
     for rule in rules:
@@ -57,13 +57,18 @@ def legalize(
     # An optimization may take in the producers of its operands, so it must see them whole.
     may_optimize = any(x.kind is Kind.OPTIMIZATION and x.operators & present for x in rules)
     if may_optimize and rewriter.run_pass(only_optimizes=True).applied:
-        remove_unused(model.graph, keep=rewriter.never_used or ())
+        remove_unused(model.graph, keep=never_used)
+    # The rules need not see the repeats, unless a size that the file declares may yet prove stale.
+    # A node that only a repeat measured stays for now: its type may rest on a check that it lacks.
+    measured: set[str] = set()
+    if options.legalize and not inference.sweep.has_used_declared:
+        measured = merge_sizes(inference.sweep)
+        remove_unused(model.graph, keep=never_used | measured)
     for _ in range(_MAX_PASSES):
         result = rewriter.run_pass()
         if not result.applied and not result.wanted_opset:
             break
-        if rewriter.never_used is not None:
-            remove_unused(model.graph, keep=rewriter.never_used)
+        remove_unused(model.graph, keep=never_used | measured)
         try:
             if result.wanted_opset:
                 change_opset(model, result.wanted_opset)
@@ -74,7 +79,8 @@ def legalize(
     else:
         raise internal_error(f"the rules {', '.join(result.applied)} do not converge")
     if options.legalize:
-        _merge_sizes(model, inference, rewriter.never_used)
+        merge_sizes(inference.sweep)
+        remove_unused(model.graph, keep=never_used)
 
     if model.opset != first_opset:
         report.note(f"converted opset {first_opset} to {model.opset}", code="opset")
@@ -122,13 +128,6 @@ def _infer_by_rule(rule: Rule, target: Target, sweep: Sweep, node: Node) -> Sequ
         return []  # its decomposition says why
     except Exception as error:
         raise rule_fault(rule, True, node, error) from error
-
-
-def _merge_sizes(model: Model, inference: Inference, never_used: set[str] | None) -> None:
-    kept = unused_names(model.graph) if never_used is None else never_used
-    (merger := SizeMerger(inference.sweep)).merge(model.graph)
-    if merger.count:
-        remove_unused(model.graph, keep=kept)
 
 
 def _convert_on_request(model: Model, opset: int, inference: Inference, report: Report) -> None:

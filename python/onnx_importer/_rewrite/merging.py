@@ -14,9 +14,15 @@ _ARITHMETIC = {
 }  # fmt: skip
 
 
-class SizeMerger:
+def merge_sizes(sweep: Sweep) -> set[str]:
+    """Return the names of the tensors whose Shape was a repeat."""
+    (merger := _SizeMerger(sweep)).merge(sweep.model.graph)
+    return merger.measured
+
+
+class _SizeMerger:
     def __init__(self, sweep: Sweep) -> None:
-        self.count = 0
+        self.measured: set[str] = set()
         self._contents = sweep.contents
         self._least_parameter = sweep.model.parameter_elements
 
@@ -25,15 +31,17 @@ class SizeMerger:
         firsts: dict[Hashable, Value] = {}
         derived: set[Value | None] = set()  # from a Shape, and constants
         for node in graph.nodes:
-            for subgraph in node.subgraphs.values():
-                self.merge(subgraph)
-            key, result = self._key(node, derived), node.output(0)
-            if key is not None and result is not None:
+            if node.subgraphs:
+                for subgraph in node.subgraphs.values():
+                    self.merge(subgraph)
+            key = self._key(node, derived)
+            if key is not None and (result := node.output(0)) is not None:
                 derived.add(result)
                 first = firsts.setdefault((key, node.op_type, node.attributes, result.type), result)
                 if first is not result and result.uses and graph not in result.uses:
                     result.replace_uses(first)
-                    self.count += 1
+                    if node.op_type == "Shape" and (operand := node.input(0)) is not None:
+                        self.measured.add(operand.name)
 
     def _key(self, node: Node, derived: set[Value | None]) -> Hashable | None:
         """Return what decides the node's result, besides its operator and its attributes."""
@@ -44,7 +52,7 @@ class SizeMerger:
             shape = None if node.results[0].is_vouched else types.innermost(operand.type).shape
             return shape if shape is not None and None not in shape else operand
         if node.op_type in _ARITHMETIC and not derived.isdisjoint(node.inputs):
-            keys = tuple(v if v in derived else self._constant(v) for v in node.inputs)
+            keys = tuple([v if v in derived else self._constant(v) for v in node.inputs])
             return None if None in keys else keys
         return None
 

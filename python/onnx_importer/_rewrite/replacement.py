@@ -79,7 +79,7 @@ def _without_unused(builder: Builder, keep: Sequence[Value]) -> list[Node]:
         if is_used(node) or any(value in keep for value in node.outputs):
             alive.append(node)
             for subgraph in node.subgraphs.values():
-                remove_unused(subgraph, keep=())
+                remove_unused(subgraph, keep=set())
         else:
             node.unlink()
             dead.append(node)

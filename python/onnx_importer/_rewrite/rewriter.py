@@ -17,7 +17,6 @@ from onnx_importer._backends.support import Outcome
 from onnx_importer._infer import Sweep
 from onnx_importer._infer.operand_checks import operand_fault
 from onnx_importer._ir.attributes import Attributes, make_attributes
-from onnx_importer._ir.editing import unused_names
 from onnx_importer._ir.nodes import ASSERT_EQUAL, Graph, Node, Operator, describe_node
 from onnx_importer._rewrite import replacement
 from onnx_importer._rewrite.builder import Builder, NodeKey, node_key
@@ -81,7 +80,6 @@ class Rewriter:
         self.may_raise_opset = True
         self.rewritten: dict[tuple[Rule, Operator, str], list[str]] = {}  # names, by the reason
         self.warnings: dict[tuple[str, str], list[Node]] = {}  # by code and message
-        self.never_used: set[str] | None = None  # what nothing used before the first rewrite
         self._sweep, self._legality, self._rules = sweep, legality, rules
         self._is_allowed, self._foreign, self._checks = is_allowed, foreign, checks
         self._edited: dict[tuple[object, ...], Attributes] = {}
@@ -317,8 +315,6 @@ class Rewriter:
             raise internal_error(f"the rules {cycle} do not converge at {describe_node(node)}")
         if not node.provenance and (fault := operand_fault(node)) is not None:
             raise InvalidNodeError(fault)
-        if self.never_used is None:
-            self.never_used = unused_names(self._sweep.model.graph)
         device = self._legality.target.device if rule.kind is Kind.OPTIMIZATION else None
         provenance = (*node.provenance, _step(rule, node))
         builder = Builder(

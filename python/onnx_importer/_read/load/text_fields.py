@@ -17,6 +17,10 @@ def _validating_model_class() -> Any:
     """Return ModelProto under proto3 rules, whose parser validates every string."""
     schema = descriptor_pb2.FileDescriptorProto.FromString(ModelProto.DESCRIPTOR.file.serialized_pb)
     schema.syntax = "proto3"
+    for message in schema.message_type:
+        for field in message.field:
+            if field.type == field.TYPE_MESSAGE:  # each item is merged into one, which is quicker
+                field.label = field.LABEL_OPTIONAL
     pool = descriptor_pool.DescriptorPool()
     pool.Add(schema)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("onnx.ModelProto"))
