@@ -64,8 +64,10 @@ def with_many_rows(rows: Tensor, matrix: PackedMatrix) -> Tensor:
     centre = matrix.centre.unsqueeze(-2, -1) if matrix.centre.rank else matrix.centre
     weights = (fields - centre) * matrix.scales.cast(T.FLOAT).unsqueeze(-2, -1)
     if len(shifts) > 1:
-        by_field = rows.reshape([*rows.extents()[:-1], blocks, length, len(shifts)])
-        rows = by_field.move_axis(-1, -2).reshape(rows.extents())
+        # A shape that is computed takes ten times the operations of a constant one.
+        count = [-1] if rows.rank == 2 else rows.extents()[:-1]
+        by_field = rows.reshape([*count, blocks, length, len(shifts)])
+        rows = by_field.move_axis(-1, -2).reshape([*count, matrix.inputs])
     return rows @ weights.cast(rows.dtype).reshape([*outer, matrix.inputs]).move_axis(-1, -2)
 
 
