@@ -132,20 +132,27 @@ def test_vulkan_takes_buffers_of_any_length(name):
     assert result.passed, result.message
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "(int16[3, 1] x, int16[3] k) => (int16[] y) { y = Max(x, k) }",
-        "(bfloat16[3, 5] x) => (float[] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
-        "(float[N, N] x) => (float[] y) { y = com.microsoft.Inverse(x) }",
-    ],
-    ids=["int16", "bfloat16", "inverse"],
-)
+NARROW = {
+    "int16": "(int16[3, 1] x, int16[3] k) => (int16[] y) { y = Max(x, k) }",
+    "bfloat16": "(bfloat16[3, 5] x) => (float[] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
+    "bools-that-a-sum-shares": "(float[B, N, N] x) => (float[] y) { y = com.microsoft.Inverse(x) }",
+    "gathered": """(uint8[3, 6] x) => (float[] y) <int64[2] last = {5, 4}> {
+        wide = Cast<to = 1>(x)  y = Gather<axis = 1>(wide, last)
+    }""",
+    "across-a-wait": """(uint8[2, 5, 7] x) => (uint8[] y) <int64[3] last = {0, 5, 6}> {
+        sum = Add(x, x)  y = Gather<axis = 2>(sum, last)
+    }""",
+    "pooled": "(uint8[3, 2, 5, 7] x) => (uint8[] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }",
+    "arg-max": "(uint8[A, 2, B, C] x) => (int64[] y) { y = ArgMax<axis = 2>(x) }",
+}
+
+
+@pytest.mark.parametrize("name", NARROW)
 @pytest.mark.sampled(1)
-def test_vulkan_reads_half_words_and_inverts(text):
+def test_vulkan_computes_with_narrow_elements(name):
     if not SETTINGS["iree-vulkan"].runs:
         pytest.skip("there is no Vulkan device")
-    model = parse(text)
+    model = parse(NARROW[name])
     options = ImportOptions(target="iree-vulkan")
     result = validate_model(model, options, inputs=[random_feeds(model)])
     assert result.passed, result.message

@@ -35,6 +35,7 @@ _FOR_LARGE_WEIGHTS = {
     "quantized-moe-by-tokens",
     "if-decoder-step",
     "matmul-in-bands",
+    "matmul-in-whole-tiles",
     "matmul-integer-signed",
     "matmul-of-dequantized",
     "product-of-one-sample",

@@ -28,8 +28,8 @@ class Device(NamedTuple):
     large_matrix_elements: int
     page_floats: int
     cached_floats: int
-    # A Conv with fewer multiplications for each image takes under a millisecond in any form.
-    least_conv_work: int
+    # A product, or a Conv of one image, with fewer multiplications takes under a millisecond.
+    least_product_work: int
     # The most elements in the windows of one image, and in those of one channel. A Conv that IREE
     # vectorizes gains only while its windows stay in the cache.
     most_columns: int
@@ -41,7 +41,7 @@ CPU = Device(
     large_matrix_elements=1 << 16,
     page_floats=1024,
     cached_floats=1 << 20,
-    least_conv_work=1 << 20,
+    least_product_work=1 << 20,
     most_columns=1 << 24,
     most_taps=1 << 20,
     most_vectorized_taps=1 << 16,

@@ -6,13 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from onnx import TensorProto as T
+
 from onnx_importer._infer.operators.broadcasting import common_by_name
 from onnx_importer._ir.equations import parse_equation
+from onnx_importer._ir.tensors.dtypes import DTYPES
 from onnx_importer._ir.types import Dim
 from onnx_importer._ops.formulas.namesakes import assert_namesakes_equal
 from onnx_importer._rewrite import Builder, InvalidNodeError, Tensor, op, product
 from onnx_importer._rewrite.forms import ANY, form
 from onnx_importer._rewrite.rules import decomposition
+from onnx_importer._rewrite.view import is_float
 
 
 class _Term(NamedTuple):
@@ -40,12 +44,15 @@ def einsum_as_matmuls(b: Builder, *operands: Tensor, equation: str) -> Tensor:
         inputs, output = parse_equation(equation, [operand.rank for operand in operands])
     except ValueError as error:
         raise InvalidNodeError(str(error)) from error
+    dtype = operands[0].dtype
+    if not is_float(b.node) and DTYPES[dtype].bits < 32:  # which MatMul and ReduceSum lack
+        operands = tuple(x.cast(T.INT32) for x in operands)
     result, *rest = (_diagonal(b, _Term(*pair)) for pair in zip(operands, inputs, strict=True))
     for position, term in enumerate(rest, 1):
         needed = set(output).union(*(later.labels for later in rest[position:]))
         left = result.summed_to(needed.union(term.labels))
         result = _contract(b, left, term.summed_to(needed.union(left.labels)), needed)
-    return result.summed_to(output).arranged(output)
+    return result.summed_to(output).arranged(output).cast(dtype)
 
 
 def _diagonal(b: Builder, term: _Term) -> _Term:

@@ -29,7 +29,7 @@ def _is_faster_as_matmul(n: NodeView) -> bool:
         return False
     filters, channels, *kernel = weights.sizes
     taps = math.prod([*kernel, *map(n.y.size, range(2, n.y.rank))])
-    if filters * channels * taps < n.device.least_conv_work:
+    if filters * channels * taps < n.device.least_product_work:
         return False
     if _is_pointwise(n):
         return True

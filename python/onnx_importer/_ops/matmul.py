@@ -31,6 +31,10 @@ def matmul_of_matrices(b: Builder, left: Tensor, right: Tensor) -> Tensor:
 def matmul_as_sum(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     if min(left.rank, right.rank) < 2:
         raise DeclinedError("an operand is a vector")
+    return _summed_terms(left, right)
+
+
+def _summed_terms(left: Tensor, right: Tensor) -> Tensor:
     return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False)
 
 
@@ -144,7 +148,7 @@ def _multiplies_moved_heads(n: NodeView) -> bool:
 )
 def matmul_of_heads(b: Builder, left: Tensor, right: Tensor) -> Tensor:
     """IREE fuses these terms, their sum and the Transposes into one product."""
-    return (left.unsqueeze(-1) * right.unsqueeze(-3)).reduce("Sum", [-2], keep=False).vouched()
+    return _summed_terms(left, right).vouched()
 
 
 _MATMUL_PARTS = INTEGER_BATCHES | {

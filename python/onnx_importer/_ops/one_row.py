@@ -30,10 +30,14 @@ def _row_sizes(n: NodeView) -> list[Dim] | None:
     return rows if is_large and n.x.dtype == T.FLOAT else None
 
 
+def _may_have_one_row(n: NodeView) -> bool:
+    rows = _row_sizes(n) or []
+    return bool(rows) and not any(isinstance(size, int) for size in rows)
+
+
 def _often_has_one_row(n: NodeView) -> bool:
     """Only in a decoder is the branch worth its compile time."""
-    rows = _row_sizes(n) if n.is_in_decoder and not n.is_nested else None
-    return bool(rows) and not any(isinstance(size, int) for size in rows or ())
+    return n.is_in_decoder and not n.is_nested and _may_have_one_row(n)
 
 
 @optimization(op.MatMul, when=_often_has_one_row, slow=_TILED_FOR_MANY)
@@ -74,9 +78,7 @@ def _may_get_one_sample(n: NodeView) -> bool:
         return False
     if n.has(2) and any(size != 1 for size in n.operand(2).shape[:-1]):
         return False
-    rows = _row_sizes(n)
-    is_dynamic = bool(rows) and not any(isinstance(size, int) for size in rows or ())
-    return is_dynamic and math.prod(n.operand(1).sizes) >= n.device.cached_floats
+    return _may_have_one_row(n) and math.prod(n.operand(1).sizes) >= n.device.cached_floats
 
 
 @optimization(

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_importer._ops.formulas.axes import positive_part
 from onnx_importer._ops.formulas.windows import Geometry, Window
-from onnx_importer._rewrite import Builder, Extent, NodeView, Tensor, op, product
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op, product
 from onnx_importer._rewrite.binding import read_group
 from onnx_importer._rewrite.rules import Results, canonicalization
 
@@ -14,11 +14,6 @@ from onnx_importer._rewrite.rules import Results, canonicalization
 def _lead(n: NodeView) -> int:
     """How many elements are left over before ONNX Runtime begins to share them between the ends."""
     return ("Conv" in n.op_type) + int(n.attr("auto_pad") == "SAME_LOWER")
-
-
-def _unread(size: Extent, window: Window, kernel: int) -> Extent:
-    last_start = (size + (window.stride - 1)) // window.stride * window.stride - window.stride
-    return size - last_start - window.reach(kernel)
 
 
 def _shifted_windows(n: NodeView) -> list[tuple[Window, int]]:
@@ -32,7 +27,7 @@ def _shifted_windows(n: NodeView) -> list[tuple[Window, int]]:
     for window, kernel in zip(geometry.windows(n.x), kernels, strict=True):
         size = n.x.shape[window.axis]
         if isinstance(kernel, int):
-            most = _unread(size if isinstance(size, int) else window.stride, window, kernel)
+            most = -window.overhang(size if isinstance(size, int) else window.stride, kernel)
             assert isinstance(most, int)
             found += [(window, kernel)] * (most >= 2 + _lead(n))
     return found
@@ -62,7 +57,7 @@ def windows_centred(b: Builder, x: Tensor, *others: Tensor | None, **attributes:
 def _cut(b: Builder, x: Tensor) -> Tensor:
     for window, kernel in _shifted_windows(b.node):
         size = b.as_tensor(x.extent(window.axis))
-        unread = positive_part(b.as_tensor(_unread(size, window, kernel)))
+        unread = positive_part(b.as_tensor(0 - window.overhang(size, kernel)))
         first = positive_part(unread - _lead(b.node)) // 2
         x = x.slice(window.axis, first, first + size - unread)
     return x

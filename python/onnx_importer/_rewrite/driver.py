@@ -16,7 +16,7 @@ from onnx_importer._read.opsets.convert import change_opset
 from onnx_importer._rewrite.builder import Builder
 from onnx_importer._rewrite.findings import Finding, describe_nodes
 from onnx_importer._rewrite.legality import Legality
-from onnx_importer._rewrite.merging import merge_sizes
+from onnx_importer._rewrite.merging import SizeMerger
 from onnx_importer._rewrite.refusals import DeclinedError, InvalidNodeError, UnknownError
 from onnx_importer._rewrite.rewriter import Rewriter, rule_fault
 from onnx_importer._rewrite.rule_set import RuleSet, kept_operators
@@ -59,16 +59,14 @@ def legalize(
     if may_optimize and rewriter.run_pass(only_optimizes=True).applied:
         remove_unused(model.graph, keep=never_used)
     # The rules need not see the repeats, unless a size that the file declares may yet prove stale.
-    # A node that only a repeat measured stays for now: its type may rest on a check that it lacks.
-    measured: set[str] = set()
     if options.legalize and not inference.sweep.has_used_declared:
-        measured = merge_sizes(inference.sweep)
-        remove_unused(model.graph, keep=never_used | measured)
+        SizeMerger(inference.sweep, has_checks=False).merge(model.graph)
+        remove_unused(model.graph, keep=never_used)
     for _ in range(_MAX_PASSES):
         result = rewriter.run_pass()
         if not result.applied and not result.wanted_opset:
             break
-        remove_unused(model.graph, keep=never_used | measured)
+        remove_unused(model.graph, keep=never_used)
         try:
             if result.wanted_opset:
                 change_opset(model, result.wanted_opset)
@@ -79,7 +77,7 @@ def legalize(
     else:
         raise internal_error(f"the rules {', '.join(result.applied)} do not converge")
     if options.legalize:
-        merge_sizes(inference.sweep)
+        SizeMerger(inference.sweep, has_checks=True).merge(model.graph)
         remove_unused(model.graph, keep=never_used)
 
     if model.opset != first_opset:

@@ -58,6 +58,11 @@ class Legality:
             for cell, doubt in () if forms[0] in self._trusted else self.cells(n, forms[0]):
                 if (outcome := self.outcome(cell)) > worst.outcome:
                     worst = Verdict(outcome, cell, forms[0], doubt)
+            if worst.cell is not None and Outcome.INEXACT < worst.outcome < Outcome.WRONG:
+                # A part that may not compile is no reason to hope that a wrong form comes right.
+                whole = worst.cell._replace(form=forms[0].name)
+                if self.outcome(whole) is Outcome.WRONG:
+                    return Verdict(Outcome.WRONG, whole, forms[0])
         except UnknownError as unknown:  # what we do not know is not legal
             return Verdict(Outcome.UNVERIFIED, doubt=unknown)
         return worst

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cache
 
 from onnx_importer._infer import Sweep
 from onnx_importer._ir import types
@@ -14,15 +15,10 @@ _ARITHMETIC = {
 }  # fmt: skip
 
 
-def merge_sizes(sweep: Sweep) -> set[str]:
-    """Return the names of the tensors whose Shape was a repeat."""
-    (merger := _SizeMerger(sweep)).merge(sweep.model.graph)
-    return merger.measured
-
-
-class _SizeMerger:
-    def __init__(self, sweep: Sweep) -> None:
-        self.measured: set[str] = set()
+class SizeMerger:
+    def __init__(self, sweep: Sweep, has_checks: bool) -> None:
+        """Until the rules have added the checks that types rest on, no tensor may become unused."""
+        self._has_checks, self._is_read = has_checks, cache(_is_read)
         self._contents = sweep.contents
         self._least_parameter = sweep.model.parameter_elements
 
@@ -40,8 +36,6 @@ class _SizeMerger:
                 first = firsts.setdefault((key, node.op_type, node.attributes, result.type), result)
                 if first is not result and result.uses and graph not in result.uses:
                     result.replace_uses(first)
-                    if node.op_type == "Shape" and (operand := node.input(0)) is not None:
-                        self.measured.add(operand.name)
 
     def _key(self, node: Node, derived: set[Value | None]) -> Hashable | None:
         """Return what decides the node's result, besides its operator and its attributes."""
@@ -49,7 +43,8 @@ class _SizeMerger:
             return None
         if node.op_type == "Shape" and (operand := node.input(0)) is not None:
             # A check reads the operand itself, whatever its type says.
-            shape = None if node.results[0].is_vouched else types.innermost(operand.type).shape
+            is_own = node.results[0].is_vouched or not (self._has_checks or self._is_read(operand))
+            shape = None if is_own else types.innermost(operand.type).shape
             return shape if shape is not None and None not in shape else operand
         if node.op_type in _ARITHMETIC and not derived.isdisjoint(node.inputs):
             keys = tuple([v if v in derived else self._constant(v) for v in node.inputs])
@@ -63,3 +58,8 @@ class _SizeMerger:
         if entries is None or (value.is_weight and least is not None and len(entries) >= least):
             return None
         return value.type, entries
+
+
+def _is_read(value: Value) -> bool:
+    """Tell whether it has a use beyond its sizes."""
+    return any(isinstance(use, Graph) or not use.is_op("Shape", "Size") for use in value.uses)

@@ -107,6 +107,15 @@ def decoder(label, depth=256, is_tied=False, cache="present", width=300):
     return form(label, text, *feeds, constants=arrays, atol=1e-4)
 
 
+def uneven(left, right, *batches):
+    text = f"(float[{left}] x, float[{right}] w) => (float[] y) {{ y = MatMul(x, w) }}"
+    feeds = (
+        {k: floats(*map(int, v.replace("B", n).split(","))) for k, v in (("x", left), ("w", right))}
+        for n in batches or ["1"]
+    )
+    return form(f"uneven-{left}-by-{right}", text, *feeds, atol=1e-4)
+
+
 def fourier(length, parts, attributes="", given=None, rows="B"):
     text = f"""(float[{rows}, {"N" if given else length}, {parts}] x) => (float[] y) {{
         y = DFT<{attributes or "inverse = 0"}>(x, n)
@@ -183,6 +192,11 @@ FORMS = [
     decoder("one-row-in-tall-bands", 240),
     decoder("one-row-in-bands-twice", 128, width=65 * 1024),
     decoder("one-row-tied", is_tied=True),
+    uneven("1, 197, 96", "96, 64"),
+    uneven("2, 97, 96", "96, 101"),
+    uneven("B, 64, 96", "96, 257", "1", "3", "0"),
+    uneven("B, 4, 197, 32", "B, 1, 32, 197", "1", "2"),
+    uneven("197, 96", "3, 96, 64"),
     fourier(1024, 1, "onesided = 1"),
     fourier(600, 2, "inverse = 1", given=[500, 700]),
     fourier(2 * 521, 2, rows="2"),
@@ -214,6 +228,23 @@ def test_only_a_decoders_float_product_gets_a_branch(cache, branches):
     text, opset, constants, *_ = decoder("any", cache=cache).values[0]
     result = import_model(parse(text, opset, **constants))
     assert any(name.endswith("If") for name in operators(result.module)) == branches
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "padded"),
+    [
+        ("1, 197, 96", "96, 101", "[200,112]"),
+        ("B, 197, 96", "96, 101", "[?,197,112]"),
+        ("8, 197, 96", "96, 64", None),
+        ("1, 4096", "4096, 257", None),
+        ("37, 8", "8, 37", None),
+    ],
+)
+def test_only_a_large_product_without_good_tiles_is_padded(left, right, padded):
+    text, *_ = uneven(left, right).values[0]
+    module = import_model(parse(text)).module
+    assert ("Pad" in operators(module)) == bool(padded)
+    assert not padded or f"-> !torch.vtensor<{padded},f32>" in str(module)
 
 
 def test_integer_sums_beyond_a_floats_precision_are_exact():

@@ -296,6 +296,29 @@ def test_a_known_wrong_result_is_an_error_unless_rewrites_are_off():
     assert "would be wrong" in messages(import_model(model, ImportOptions(legalize=False)))
 
 
+def test_a_part_that_may_not_compile_does_not_hide_a_wrong_form():
+    text = """(int64[2, 3] a, int64[3, 2] b, int64[N, M] c) => (int64[] y) {
+        y = Gemm<alpha = 0.5>(a, b, c)
+    }"""
+    with pytest.raises(OnnxImportError, match="would be wrong") as caught:
+        import_model(parse(text))
+    assert caught.value.code == "wrong-result"
+
+
+@pytest.mark.parametrize("opset", [8, 17])
+@pytest.mark.parametrize("call", ["Sum(a, b)", "Expand(a, wanted)", "PRelu(a, b)"])
+def test_a_broadcast_that_is_only_measured_keeps_its_check(call, opset):
+    text = f"""(float[N] a, float[N] b, bool c) => (int64[] y) {{
+        y = If(c) <then_branch = one () => (int64[] both) {{
+            own = Shape(a)  wanted = Shape(b)  all = {call}  found = Shape(all)
+            both = Concat<axis = 0>(own, found)
+        }}, else_branch = other () => (int64[] twice) {{
+            size = Shape(a)  twice = Concat<axis = 0>(size, size)
+        }}>
+    }}"""
+    assert "torch.runtime.assert" in str(import_model(parse(text, opset)).module)
+
+
 def test_doubles_get_advice_and_floats_do_not():
     for dtype, count in (("double", 1), ("float", 0)):
         result = import_model(parse(f"({dtype}[2] x) => ({dtype}[2] y) {{ y = Neg(x) }}"))

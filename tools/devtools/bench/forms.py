@@ -142,6 +142,11 @@ def fourier() -> Form:
     return Form(model, {"16,384 points": {"x": _noise(1, 16384, 1)}})
 
 
+def prime_product() -> Form:
+    text = "(float[1, 197, 768] x) => (float[1, 197, 768] y) { y = MatMul(x, w) }"
+    return Form(parse(text, w=_noise(768, 768)), {"197 static rows": {"x": _noise(1, 197, 768)}})
+
+
 def spectrogram() -> Form:
     text = "(float[1, N, 1] x) => (float[1, F, 257, 2] y) { y = STFT(x, hop, window) }"
     model = parse(text, hop=160, window=np.hanning(512).astype("f"))
@@ -192,6 +197,7 @@ def forest() -> Form:
 
 FORMS: dict[str, Callable[[], Form]] = {
     "MatMul in f32, 2048 by 2048": float_product,
+    "MatMul in f32, 768 by 768": prime_product,
     "MatMulNBits, 2048 by 2048": packed_product,
     "MatMul of blocked int4, 2048 by 2048": dequantized_product,
     "MatMulInteger, 1536 by 384": integer_product,

@@ -22,6 +22,11 @@ class Window(NamedTuple):
     def reach(self, kernel: int) -> int:
         return (kernel - 1) * self.dilation + 1
 
+    def overhang(self, size: Extent, kernel: Extent) -> Extent:
+        """Return the total padding for SAME, which is negative if some input is left over."""
+        last_start = ((size + self.stride - 1) // self.stride - 1) * self.stride
+        return last_start + (kernel - 1) * self.dilation + 1 - size
+
 
 class Geometry(NamedTuple):
     """The attributes that place the windows."""
@@ -58,9 +63,7 @@ class Geometry(NamedTuple):
         """Return the padding before and after an axis, whether explicit or automatic."""
         if not self.pads_same:
             return window.before, window.after
-        size, stride = x.extent(window.axis), window.stride
-        last_start = ((size + stride - 1) // stride - 1) * stride
-        total = last_start + (kernel - 1) * window.dilation + 1 - size
+        total = window.overhang(x.extent(window.axis), kernel)
         total = positive_part(total) if isinstance(total, Tensor) else max(total, 0)
         half = total // 2
         # Only SAME_UPPER puts an odd element at the end.

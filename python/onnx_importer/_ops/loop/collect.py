@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from onnx_importer._ir.operands import is_random
 from onnx_importer._ir.types import ValueType
 from onnx_importer._ops.loop.accumulators import Accumulator, Growing, Rows
 from onnx_importer._ops.loop.parts import FLAG_TYPE, LoopParts, Step, counted_loop, while_loop
@@ -23,7 +23,6 @@ class Collected(NamedTuple):
 
 _STRIDE, _CHUNK, _LONG = 8, 16, 256  # iterations
 _MOST_UNROLLED_NODES = 16
-_DRAWS = re.compile("Random|Bernoulli|Dropout|Multinomial")
 
 
 def run_collecting(b: Builder, loop: LoopParts, trips: Tensor | None) -> list[Tensor]:
@@ -87,8 +86,8 @@ def _has_small_body(loop: LoopParts, pieces: Sequence[Tensor]) -> bool:
     elements = max(sum(math.prod(x.sizes) for x in part) for part in (loop.carried, pieces))
     if elements * _STRIDE**3 > loop.node.device.cached_floats:
         return False
-    nodes = [node.op_type for node in loop.body.nodes if not node.is_op("Constant", "Identity")]
-    return len(nodes) <= _MOST_UNROLLED_NODES and not any(map(_DRAWS.search, nodes))
+    nodes = [node for node in loop.body.nodes if not node.is_op("Constant", "Identity")]
+    return len(nodes) <= _MOST_UNROLLED_NODES and not any(map(is_random, nodes))
 
 
 def _in_strides(
@@ -118,9 +117,7 @@ def _in_strides(
     samples = [b.full([_STRIDE, *x.sizes], 0, x.dtype) for x in pieces]
     count = (trips + (_STRIDE - 1)) // _STRIDE
     final = _in_chunks(b, count, initial, state_types, samples, stride, _STRIDE)
-    strides = zip(final[own:], pieces, strict=True)
-    rows = (x.reshape([x.extent(0) * _STRIDE, *like.sizes]) for x, like in strides)
-    return [*final[:own], *(x.slice(0, 0, trips) for x in rows)]
+    return [*final[:own], *_first_rows(final[own:], _STRIDE, pieces, trips)]
 
 
 def _in_chunks(
@@ -155,10 +152,16 @@ def _in_chunks(
 
         return _accumulating_loop(b, count, state, state_types, accumulators, chunk)
 
-    final = run_from(0, initial, levels)
-    chunks = zip(final[len(initial) :], pieces, strict=True)
-    rows = (x.reshape([x.extent(0) * length**levels, *like.sizes]) for x, like in chunks)
-    return [*final[: len(initial)], *(x.slice(0, 0, trips) for x in rows)]
+    final, own = run_from(0, initial, levels), len(initial)
+    return [*final[:own], *_first_rows(final[own:], length**levels, pieces, trips)]
+
+
+def _first_rows(
+    stacks: Sequence[Tensor], span: int, pieces: Sequence[Tensor], trips: Tensor
+) -> list[Tensor]:
+    """Each stack is of groups of `span` pieces, and its last group may run past the end."""
+    pairs = zip(stacks, pieces, strict=True)
+    return [x.reshape([x.extent(0) * span, *like.sizes]).slice(0, 0, trips) for x, like in pairs]
 
 
 def _accumulating_loop(

@@ -65,8 +65,7 @@ def inverse(b: Builder, x: Tensor) -> Tensor:
         pivot_row = is_best.where(both, 0).reduce("Sum", [-2])
         pivot_row /= pivot_row.take(at, -1)
         swapped = is_best.where(both.take(at, -2), both)
-        new = rows.equals(index).where(pivot_row, swapped - swapped.take(at, -1) * pivot_row)
-        return [new.reshape(both.extents())]
+        return [rows.equals(index).where(pivot_row, swapped - swapped.take(at, -1) * pivot_row)]
 
     first = b.concat([matrix, identity], -1)
     (last,) = counted_loop(b, order, [first], [first.type], step)

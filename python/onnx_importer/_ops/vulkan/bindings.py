@@ -111,7 +111,10 @@ def _in_longer_buffer(b: Builder, x: Tensor) -> Tensor:
 
 
 def _short_ends(n: NodeView) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
-    """Return the model's inputs among its operands, and those results that may be stored."""
+    """Return those operands and results that may be stored.
+
+    Both sides need the copy: a tensor has a buffer to itself if the host waits between them.
+    """
     if n.op_type in ("Constant", "Shape", "Size") or n.is_made_by("vulkan-last-bytes"):
         return {}, {}
     graph = n.builder.sweep.model.graph
@@ -120,13 +123,13 @@ def _short_ends(n: NodeView) -> tuple[dict[int, Tensor], dict[int, Tensor]]:
         for side in (n.inputs, n.outputs)
     )
     is_kernel = n.op_type not in VIEWS and not all(x.is_literal for x in n.operands)
+
+    def is_stored(x: Tensor) -> bool:
+        return is_kernel and x.dtype != T.BOOL and not x.is_literal
+
     return (
-        {i: x for i, x in operands.items() if x.value in graph.inputs},
-        {
-            i: y
-            for i, y in results.items()
-            if graph in y.value.uses or (is_kernel and y.dtype != T.BOOL)
-        },
+        {i: x for i, x in operands.items() if x.value in graph.inputs or is_stored(x)},
+        {i: y for i, y in results.items() if graph in y.value.uses or is_stored(y)},
     )
 
 

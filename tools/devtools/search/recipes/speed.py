@@ -46,6 +46,13 @@ def perceptron(d: Draft) -> list[Name]:
     return float_product(d, (1024, 1030, 1100))
 
 
+def uneven_product(d: Draft) -> list[Name]:
+    batch, (height, width) = [d.size(1, 2)], (d.pick(101, 194, 197, 200) for _ in range(2))
+    x = d.tensor([*batch[: d.between(0, 1)], height, 128], T.FLOAT, "mild")
+    w = _weights(d, 128, width) if d.chance() else d.tensor([*batch, 128, width], T.FLOAT, "mild")
+    return _followed(d, d.op("MatMul", x, w))
+
+
 def attention(d: Draft) -> list[Name]:
     x = d.tensor([*(d.size(1, n) for n in (3, 70)), d.pick(1, 4), 32], T.FLOAT, (-0.5, 0.5))
     values, keys = (d.op("Transpose", x, perm=order) for order in ([0, 2, 1, 3], [0, 2, 3, 1]))
@@ -161,5 +168,5 @@ def _recipe(build: Build, weight: float) -> Recipe:
 SPEED_RECIPES = [
     *(_recipe(build, 2) for build in (float_product, decoder, byte_product, packed_product)),
     *(_recipe(build, 1) for build in (experts, convolution, recurrent, long_loop)),
-    *(_recipe(build, 1) for build in (perceptron, attention)),
+    *(_recipe(build, 1) for build in (perceptron, uneven_product, attention)),
 ]

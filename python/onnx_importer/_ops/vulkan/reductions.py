@@ -1,0 +1,89 @@
+"""Keeps the kernel of a reduction apart from the nodes that it cannot take in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx_importer._backends.targets import VULKAN
+from onnx_importer._ops.long_sums import summed_axes
+from onnx_importer._ops.normalization import batch_norm_by_formula, mean_variance_norm
+from onnx_importer._ops.reduction import log_sum_exp_shifted, reduce_as_sum
+from onnx_importer._ops.softmax import softmax_by_reductions
+from onnx_importer._ops.vulkan.fusion import may_be_fused_with, stored
+from onnx_importer._rewrite import Builder, NodeView, Tensor, op
+from onnx_importer._rewrite.rules import Results, workaround
+
+_PLAIN_REDUCTIONS = ("L1", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+
+
+def _reduces(n: NodeView) -> bool:
+    return n.op_type.startswith(("Arg", "Reduce")) or n.op_type.endswith(
+        ("Normalization", "Softmax")
+    )
+
+
+@workaround(
+    op.Transpose,
+    when=lambda n: may_be_fused_with(n, n.x, _reduces),
+    seen_in=VULKAN,
+    wrong="a reduction's kernel mixes up the axes of a result that it transposes",
+)
+def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
+    return b.same_op(stored(x))
+
+
+def _has_columns(n: NodeView) -> bool:
+    """Tell whether an axis is left behind a reduced one."""
+    if not (axes := summed_axes(n)):
+        return False
+    return any(n.x.shape[i] != 1 for i in range(min(axes), n.x.rank) if i not in axes)
+
+
+def _is_fused_on(y: Tensor) -> bool:
+    return any(user and user.op_type != "Shape" for user in y.users)
+
+
+_MIXES_AXES = "a kernel that reduces columns mixes up the axes where it broadcasts them again"
+
+
+@workaround(
+    *(getattr(op, f"Reduce{kind}") for kind in _PLAIN_REDUCTIONS),
+    when=lambda n: _has_columns(n) and _is_fused_on(n.y),
+    seen_in=VULKAN,
+    wrong=_MIXES_AXES,
+)
+def vulkan_reduced_columns(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    return stored(b.same_op(*operands)[0])
+
+
+_BY_REDUCTIONS = {
+    "BatchNormalization": batch_norm_by_formula,
+    "LogSoftmax": softmax_by_reductions,
+    "MeanVarianceNormalization": mean_variance_norm,
+    "ReduceL2": reduce_as_sum,
+    "ReduceLogSum": reduce_as_sum,
+    "ReduceLogSumExp": log_sum_exp_shifted,
+    "Softmax": softmax_by_reductions,
+}
+
+
+def _normalizes_columns(n: NodeView) -> bool:
+    is_given = n.op_type == "BatchNormalization" and not n.attr("training_mode", 0)
+    return not is_given and _has_columns(n)
+
+
+@workaround(
+    *(getattr(op, name) for name in _BY_REDUCTIONS),
+    when=_normalizes_columns,
+    seen_in=VULKAN,
+    wrong=_MIXES_AXES,
+)
+def vulkan_normalized_columns(b: Builder, *operands: Tensor | None, **attributes: Any) -> Results:
+    return _BY_REDUCTIONS[b.node.op_type].apply(b)
+
+
+RULES = [
+    vulkan_transposed_rows,
+    vulkan_reduced_columns,
+    vulkan_normalized_columns,
+]
