@@ -9,17 +9,39 @@ from onnx_importer._ops.long_sums import summed_axes
 from onnx_importer._ops.normalization import batch_norm_by_formula, mean_variance_norm
 from onnx_importer._ops.reduction import log_sum_exp_shifted, reduce_as_sum
 from onnx_importer._ops.softmax import softmax_by_reductions
-from onnx_importer._ops.vulkan.fusion import may_be_fused_with, stored
+from onnx_importer._ops.vulkan.fusion import POINTWISE, may_be_fused_with, stored
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
 from onnx_importer._rewrite.rules import Results, workaround
 
+_REDUCING = ("Arg", "Reduce")
 _PLAIN_REDUCTIONS = ("L1", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
 
-def _reduces(n: NodeView) -> bool:
-    return n.op_type.startswith(("Arg", "Reduce")) or n.op_type.endswith(
-        ("Normalization", "Softmax")
+def _is_reduced(x: Tensor, steps: int = 3) -> bool:
+    return any(
+        user.op_type.startswith(_REDUCING)
+        or (steps and user.op_type in (*POINTWISE, "Identity") and _is_reduced(user.y, steps - 1))
+        for user in filter(None, x.users)
     )
+
+
+def _is_shared_with_reduction(n: NodeView) -> bool:
+    readers = [user for user in n.y.users if user is None or user.op_type != "Shape"]
+    return n.y.rank > 0 and not n.y.is_static and len(readers) > 1 and _is_reduced(n.y)
+
+
+@workaround(
+    *POINTWISE,
+    when=_is_shared_with_reduction,
+    seen_in=VULKAN,
+    fails="a reduction keeps an operand that has other users in shared memory",
+)
+def vulkan_shared_operand(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
+    return stored(b.same_op(*operands)[0])
+
+
+def _reduces(n: NodeView) -> bool:
+    return n.op_type.startswith(_REDUCING) or n.op_type.endswith(("Normalization", "Softmax"))
 
 
 @workaround(
@@ -83,6 +105,7 @@ def vulkan_normalized_columns(b: Builder, *operands: Tensor | None, **attributes
 
 
 RULES = [
+    vulkan_shared_operand,
     vulkan_transposed_rows,
     vulkan_reduced_columns,
     vulkan_normalized_columns,
