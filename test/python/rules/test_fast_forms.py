@@ -216,6 +216,15 @@ def test_numbers(case):
     assert_form(case)
 
 
+def test_a_product_with_a_branch_may_be_an_output_and_an_operand():
+    text = """(float[1, L, 384] x) => (float[] y, float[] p) {
+        p = com.microsoft.MatMulNBits<K = 384, N = 256, bits = 4, block_size = 32>(x, w, s)
+        y = Relu(p)
+    }"""
+    model = parse(text, w=RNG.integers(0, 256, (256, 12, 16), np.uint8), s=floats(3072) / 256)
+    assert_matches(model, *({"x": floats(1, rows, 384)} for rows in (1, 5)), atol=1e-4)
+
+
 @pytest.mark.parametrize(("target", "branches"), [(None, True), ("iree", True), ("tosa", False)])
 def test_only_iree_gets_a_branch_for_one_row(target, branches):
     text, opset, constants, *_ = packed(4).values[0]

@@ -108,9 +108,19 @@ def is_large_matrix(b: Builder, elements: int) -> bool:
 def by_row_count(
     b: Builder, count: Tensor, one: Callable[[], Tensor], many: Callable[[], Tensor]
 ) -> Tensor:
+    """Both branches give [count, width].
+
+    For a static row, IREE 3.14 would pass its bytes on as a constant, and then overwrite the
+    register of that constant while the next size still needs it.
+    """
+
+    def single() -> list[Tensor]:
+        row = one()
+        return [row.expand([count, row.extent(1)]).vouched()]
+
     return b.op(
         "If",
         count.equals(1),
-        then_branch=b.subgraph([], lambda: [one()]),
+        then_branch=b.subgraph([], single),
         else_branch=b.subgraph([], lambda: [many()]),
     )
