@@ -132,7 +132,7 @@ def test_vulkan_takes_buffers_of_any_length(name):
     assert result.passed, result.message
 
 
-NARROW = {
+MISREAD = {
     "int16": "(int16[3, 1] x, int16[3] k) => (int16[] y) { y = Max(x, k) }",
     "bfloat16": "(bfloat16[3, 5] x) => (float[] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
     "bools-that-a-sum-shares": "(float[B, N, N] x) => (float[] y) { y = com.microsoft.Inverse(x) }",
@@ -143,16 +143,17 @@ NARROW = {
         sum = Add(x, x)  y = Gather<axis = 2>(sum, last)
     }""",
     "pooled": "(uint8[3, 2, 5, 7] x) => (uint8[] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }",
+    "arg-max-of-columns": "(float[37, 3] x) => (int64[] y) { y = ArgMax(x) }",
     "arg-max": "(uint8[A, 2, B, C] x) => (int64[] y) { y = ArgMax<axis = 2>(x) }",
 }
 
 
-@pytest.mark.parametrize("name", NARROW)
+@pytest.mark.parametrize("name", MISREAD)
 @pytest.mark.sampled(1)
-def test_vulkan_computes_with_narrow_elements(name):
+def test_vulkan_is_right_for_narrow_elements_and_columns(name):
     if not SETTINGS["iree-vulkan"].runs:
         pytest.skip("there is no Vulkan device")
-    model = parse(NARROW[name])
+    model = parse(MISREAD[name])
     options = ImportOptions(target="iree-vulkan")
     result = validate_model(model, options, inputs=[random_feeds(model)])
     assert result.passed, result.message

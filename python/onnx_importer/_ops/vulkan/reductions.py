@@ -7,7 +7,7 @@ from typing import Any
 from onnx_importer._backends.targets import VULKAN
 from onnx_importer._ops.long_sums import summed_axes
 from onnx_importer._ops.normalization import batch_norm_by_formula, mean_variance_norm
-from onnx_importer._ops.reduction import log_sum_exp_shifted, reduce_as_sum
+from onnx_importer._ops.reduction import arg_by_two_reductions, log_sum_exp_shifted, reduce_as_sum
 from onnx_importer._ops.softmax import softmax_by_reductions
 from onnx_importer._ops.vulkan.fusion import POINTWISE, may_be_fused_with, stored
 from onnx_importer._rewrite import Builder, NodeView, Tensor, op
@@ -56,9 +56,9 @@ def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
 
 def _has_columns(n: NodeView) -> bool:
     """Tell whether an axis is left behind a reduced one."""
-    if not (axes := summed_axes(n)):
-        return False
-    return any(n.x.shape[i] != 1 for i in range(min(axes), n.x.rank) if i not in axes)
+    axes = [n.x.axis(n.attr("axis", 0))] if n.op_type.startswith("Arg") else summed_axes(n)
+    later = range(min(axes, default=n.x.rank), n.x.rank)
+    return any(n.x.shape[i] != 1 for i in later if i not in axes)
 
 
 def _is_fused_on(y: Tensor) -> bool:
@@ -79,6 +79,8 @@ def vulkan_reduced_columns(b: Builder, *operands: Tensor | None, **attributes: A
 
 
 _BY_REDUCTIONS = {
+    "ArgMax": arg_by_two_reductions,
+    "ArgMin": arg_by_two_reductions,
     "BatchNormalization": batch_norm_by_formula,
     "LogSoftmax": softmax_by_reductions,
     "MeanVarianceNormalization": mean_variance_norm,
