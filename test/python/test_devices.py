@@ -144,6 +144,7 @@ MISREAD = {
     }""",
     "pooled": "(uint8[3, 2, 5, 7] x) => (uint8[] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }",
     "arg-max-of-columns": "(float[37, 3] x) => (int64[] y) { y = ArgMax(x) }",
+    "arg-max-of-bfloat16": "(bfloat16[A, B] x) => (int64[] y) { y = ArgMax<axis = 1>(x) }",
     "arg-max": "(uint8[A, 2, B, C] x) => (int64[] y) { y = ArgMax<axis = 2>(x) }",
 }
 
