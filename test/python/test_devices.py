@@ -12,7 +12,13 @@ from devtools.settings import SETTINGS
 from devtools.support.main import source_digest
 from models import floats, parse, write
 from numeric import assert_outputs, iree_outputs, onnxruntime_outputs, random_feeds
-from onnx_importer import ImportOptions, compile_model, import_model, validate_model
+from onnx_importer import (
+    ImportOptions,
+    OnnxImportError,
+    compile_model,
+    import_model,
+    validate_model,
+)
 from onnx_importer._backends.toolchains import iree
 
 BLOCK = """(float[{0}, {1}, 384] x, float[{0}, {1}, 384] skip, float[1, {2}, 384] places,
@@ -134,7 +140,6 @@ def test_vulkan_takes_buffers_of_any_length(name):
 
 MISREAD = {
     "int16": "(int16[3, 1] x, int16[3] k) => (int16[] y) { y = Max(x, k) }",
-    "bfloat16": "(bfloat16[3, 5] x) => (float[] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
     "bools-that-a-sum-shares": "(float[B, N, N] x) => (float[] y) { y = com.microsoft.Inverse(x) }",
     "gathered": """(uint8[3, 6] x) => (float[] y) <int64[2] last = {5, 4}> {
         wide = Cast<to = 1>(x)  y = Gather<axis = 1>(wide, last)
@@ -144,7 +149,6 @@ MISREAD = {
     }""",
     "pooled": "(uint8[3, 2, 5, 7] x) => (uint8[] y) { y = MaxPool<kernel_shape = [2, 2]>(x) }",
     "arg-max-of-columns": "(float[37, 3] x) => (int64[] y) { y = ArgMax(x) }",
-    "arg-max-of-bfloat16": "(bfloat16[A, B] x) => (int64[] y) { y = ArgMax<axis = 1>(x) }",
     "arg-max": "(uint8[A, 2, B, C] x) => (int64[] y) { y = ArgMax<axis = 2>(x) }",
 }
 
@@ -158,6 +162,12 @@ def test_vulkan_is_right_for_narrow_elements_and_columns(name):
     options = ImportOptions(target="iree-vulkan")
     result = validate_model(model, options, inputs=[random_feeds(model)])
     assert result.passed, result.message
+
+
+def test_vulkan_refuses_bfloat16_whose_constants_it_misreads():
+    text = "(bfloat16[N, 2] x) => (bfloat16[] y) <bfloat16[2] k = {16016, 16236}> { y = Add(x, k) }"
+    with pytest.raises(OnnxImportError, match="vulkan-other-floats"):
+        import_model(parse(text), ImportOptions(target="iree-vulkan"))
 
 
 def test_vulkan_gives_each_call_its_own_sizes(work):

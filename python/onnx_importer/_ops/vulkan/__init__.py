@@ -44,7 +44,7 @@ def vulkan_depthwise_conv(b: Builder, *operands: Tensor | None, **attributes: An
 def _has_other_floats(n: NodeView) -> bool:
     dtypes = (innermost(x.type).dtype for x in (*n.operands, *n.results))
     floats = (dtype for dtype in dtypes if dtype and DTYPES[dtype].is_float)
-    return n.op_type != "Shape" and any(dtype not in (T.FLOAT, T.BFLOAT16) for dtype in floats)
+    return n.op_type != "Shape" and any(dtype != T.FLOAT for dtype in floats)
 
 
 @workaround(

@@ -32,7 +32,7 @@ _MOVING = """Concat Expand Gather GatherElements GatherND Pad ReduceMax ReduceMi
     Transpose Trilu""".split()  # noqa: SIM905
 _IN_A_WORD: dict[int, int] = {
     **dict.fromkeys((T.BOOL, T.INT8, T.UINT8), 4),
-    **dict.fromkeys((T.BFLOAT16, T.INT16, T.UINT16), 2),
+    **dict.fromkeys((T.INT16, T.UINT16), 2),
 }
 
 

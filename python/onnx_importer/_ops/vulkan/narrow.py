@@ -78,16 +78,15 @@ def vulkan_narrowed_result(b: Builder, *operands: Tensor | None, **attributes: A
 @workaround(
     op.ReduceMax,
     op.ReduceMin,
-    when=lambda n: n.x.dtype in (*_LIMITS, T.BFLOAT16),
+    when=lambda n: n.x.dtype in _LIMITS,
     seen_in=VULKAN,
-    wrong="a running result of 8 or 16 bits is misread",
+    wrong="a running result that is a byte is misread",
 )
 def vulkan_reduced_bytes(b: Builder, *operands: Tensor | None, **attributes: Any) -> Tensor:
     """Over no elements, the result is a limit of the type."""
     x = b.node.x
-    limits = _LIMITS.get(x.dtype)
-    wide: Tensor = b.same_op(x.cast(T.INT32 if limits else T.FLOAT), *operands[1:])[0]
-    return (wide.clamp(*limits) if limits else wide).cast(x.dtype)
+    wide: Tensor = b.same_op(x.cast(T.INT32), *operands[1:])[0]
+    return wide.clamp(*_LIMITS[x.dtype]).cast(x.dtype)
 
 
 @workaround(
