@@ -258,7 +258,7 @@ INDEXING = [
     one("float[3] a, float[2, 3, 4] b", "MatMul(a, b)"),
     one("float[2, 4, 4] x", "Det(x)", {}, {"x": [np.eye(4)[::-1], np.zeros((4, 4))]}),
     one("float a, float b", 'Einsum<equation = ",->">(a, b)'),
-    newest("int8[2, 9] a, int8[9, 3] b", 'Einsum<equation = "ij,jk->i">(a, b)'),
+    newest("int8[2, 9] a, int8[9, 3] b", 'Einsum<equation = "ij,jk->i">(a, b)', results="int8[] y"),
 ]
 
 RECURRENT = [
