@@ -43,6 +43,8 @@ AXES = {"axes": ANY, "noop_with_empty_axes": ANY}
 def summed_axes(n: NodeView) -> Sequence[int]:
     rank = n.x.rank
     match n.op_type:
+        case "ArgMax" | "ArgMin":
+            return [n.x.axis(n.attr("axis", 0))]
         case "GlobalAveragePool" | "GlobalLpPool" | "InstanceNormalization":
             return range(2, rank)
         case "GroupNormalization":

@@ -56,7 +56,7 @@ def vulkan_transposed_rows(b: Builder, x: Tensor, **attributes: Any) -> Results:
 
 def _has_columns(n: NodeView) -> bool:
     """Tell whether an axis is left behind a reduced one."""
-    axes = [n.x.axis(n.attr("axis", 0))] if n.op_type.startswith("Arg") else summed_axes(n)
+    axes = summed_axes(n)
     later = range(min(axes, default=n.x.rank), n.x.rank)
     return any(n.x.shape[i] != 1 for i in later if i not in axes)
 
